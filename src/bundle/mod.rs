@@ -1,0 +1,5 @@
+//! Reads and checks a pipeline's description.
+
+mod port;
+
+pub use port::{Axis, Port};

@@ -1,0 +1,49 @@
+//! A port and its labels.
+
+use crate::tensor::DType;
+
+/// A tensor that enters or leaves a pipeline, or one of its nodes.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Port {
+    /// `node/port`, or the tensor's own name for a bare model.
+    pub name: String,
+    /// The name within its node.
+    pub short_name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis. A scalar has none.
+    pub shape: Vec<usize>,
+    /// What it means, such as `state/joint/position` or `kp`. An open set.
+    pub kind: Option<String>,
+    /// Whether the description marks it as a setpoint.
+    pub is_setpoint: bool,
+    /// The labels of each axis, as many as `shape` has.
+    pub axes: Vec<Axis>,
+}
+
+/// The labels of one axis of a [`Port`].
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Axis {
+    /// What the axis runs over, where the description says so.
+    pub kind: Option<String>,
+    /// Its elements' names, or none. Some descriptions give the wrong number: those cannot be bound by name.
+    pub names: Vec<String>,
+    /// Whether its rows are successive instants, as in a chunk of actions.
+    pub is_temporal: bool,
+    /// The time between those rows, in seconds.
+    pub period: Option<f64>,
+}
+
+impl Port {
+    /// The number of its elements.
+    pub fn element_count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The bytes that its elements take, packed.
+    pub fn byte_count(&self) -> usize {
+        self.element_count() * self.dtype.size()
+    }
+}

@@ -1,0 +1,136 @@
+//! Statuses, and the error that set-up calls return.
+
+use std::fmt::{self, Display};
+
+/// Why a call failed. The numbers are those of `spinal_status` in C, and are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum Status {
+    /// An argument or option is null, out of range or contradictory.
+    #[error("invalid argument")]
+    InvalidArgument = 1,
+    /// A file is missing or cannot be read or written.
+    #[error("file error")]
+    Io = 2,
+    /// A file is damaged, wrongly hashed, or contradicts itself or another.
+    #[error("invalid file")]
+    InvalidFile = 3,
+    /// The input is well formed, but uses something that Spinal does not run.
+    #[error("unsupported")]
+    Unsupported = 4,
+    /// The input is larger than a stated limit, or than the memory that is available.
+    #[error("limit exceeded")]
+    LimitExceeded = 5,
+    /// No port or element has that name, or several have.
+    #[error("not found")]
+    NotFound = 6,
+    /// A tensor's type, shape or device does not fit its port.
+    #[error("tensor mismatch")]
+    TensorMismatch = 7,
+    /// An input was neither bound nor written.
+    #[error("unbound input")]
+    Unbound = 8,
+    /// No tick has succeeded yet, so there are no outputs.
+    #[error("not ready")]
+    NotReady = 9,
+    /// Another thread is using the object.
+    #[error("busy")]
+    Busy = 10,
+    /// The tick met a value that it cannot compute with, such as an index out of range. Nothing was committed.
+    #[error("tick failed")]
+    TickFailed = 11,
+    /// An earlier fault still stands.
+    #[error("faulted")]
+    Faulted = 12,
+    /// The device that was asked for is absent.
+    #[error("no such device")]
+    NoDevice = 13,
+    /// A defect in Spinal.
+    #[error("internal error")]
+    Internal = 14,
+}
+
+/// A failed set-up call: a [`Status`], and a message that names the place, the cause and the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    status: Status,
+    message: String,
+}
+
+/// The result of a set-up call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
+        Self { status, message: message.into() }
+    }
+
+    /// The kind of failure.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+}
+
+/// Builds an [`Error`] from a status's name and a format string.
+macro_rules! error {
+    ($status:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::Status::$status, format!($($message)+))
+    };
+}
+
+/// Returns an [`error!`].
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            $crate::error::bail!($($error)+)
+        }
+    }};
+}
+
+pub(crate) use {bail, ensure, error};
+
+/// Says where an error happened, outermost place first: `robot.yaml: node 'policy': ...`.
+pub(crate) trait Context<T> {
+    fn at(self, place: impl Display) -> Result<T>;
+}
+
+impl<T> Context<T> for Result<T> {
+    fn at(self, place: impl Display) -> Result<T> {
+        self.map_err(|error| Error::new(error.status, format!("{place}: {}", error.message)))
+    }
+}
+
+/// The text of a real-time failure. Writing to it never allocates; what does not fit is cut off.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Message(heapless::String<511>);
+
+impl Message {
+    /// Replaces the text, and hands `status` back so that a failure is one expression.
+    #[cold]
+    pub fn fail(&mut self, status: Status, text: fmt::Arguments<'_>) -> Status {
+        self.0.clear();
+        // An error only means that the text was cut off.
+        let _ = fmt::write(self, text);
+        status
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Write for Message {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|character| self.0.push(character).map_err(|_| fmt::Error))
+    }
+}

@@ -1,0 +1,7 @@
+//! Element types and DLPack descriptors.
+
+mod dtype;
+mod element;
+
+pub use dtype::DType;
+pub(crate) use element::{Bool, Scalar, with_scalar};
