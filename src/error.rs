@@ -49,6 +49,36 @@ pub enum Status {
     /// A defect in Spinal.
     #[error("internal error")]
     Internal = 14,
+    /// A guard met NaN or infinity. Nothing was committed.
+    #[error("non-finite value")]
+    NonFinite = 15,
+    /// An output broke its limit on value or on change. Nothing was committed.
+    #[error("out of bounds")]
+    OutOfBounds = 16,
+    /// An input, or the outputs, are older than their maximum age.
+    #[error("stale")]
+    Stale = 17,
+    /// Too many ticks in a row ended after their deadline.
+    #[error("deadline missed")]
+    DeadlineMissed = 18,
+    /// The loop is paused, and its outputs hold.
+    #[error("paused")]
+    Paused = 19,
+    /// The operation or request is so old that its result is no longer kept.
+    #[error("expired")]
+    Expired = 20,
+    /// The operation or request is not complete yet. Nothing was cancelled.
+    #[error("timed out")]
+    Timeout = 21,
+    /// The outputs differ from those of a trace.
+    #[error("trace mismatch")]
+    TraceMismatch = 22,
+    /// The system refused a real-time setting that was required.
+    #[error("permission denied")]
+    PermissionDenied = 23,
+    /// The device or its driver failed.
+    #[error("device fault")]
+    DeviceFault = 24,
 }
 
 /// A failed set-up call: a [`Status`], and a message that names the place, the cause and the remedy.
@@ -97,7 +127,17 @@ macro_rules! ensure {
     }};
 }
 
-pub(crate) use {bail, ensure, error};
+/// [`ensure!`] for real-time calls: leaves the text in a [`Message`], and returns the bare [`Status`].
+macro_rules! require {
+    ($condition:expr, $message:expr, $status:ident, $($text:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($message.fail($crate::error::Status::$status, format_args!($($text)+)));
+        }
+    }};
+}
+
+pub(crate) use {bail, ensure, error, require};
 
 /// Says where an error happened, outermost place first: `robot.yaml: node 'policy': ...`.
 pub(crate) trait Context<T> {
@@ -126,6 +166,12 @@ impl Message {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Runs real-time code in a set-up call, turning its failure into an [`Error`].
+    pub fn capture<T>(call: impl FnOnce(&mut Self) -> Result<T, Status>) -> Result<T> {
+        let mut message = Self::default();
+        call(&mut message).map_err(|status| Error::new(status, message.as_str()))
     }
 }
 
