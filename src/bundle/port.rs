@@ -37,6 +37,20 @@ pub struct Axis {
 }
 
 impl Port {
+    /// A bare model's tensor, which has no labels.
+    pub(crate) fn unlabelled(name: &str, dtype: DType, shape: &[usize]) -> Self {
+        let axes = vec![Axis::default(); shape.len()];
+        Self {
+            name: name.into(),
+            short_name: name.into(),
+            dtype,
+            shape: shape.to_vec(),
+            kind: None,
+            is_setpoint: false,
+            axes,
+        }
+    }
+
     /// The number of its elements.
     pub fn element_count(&self) -> usize {
         self.shape.iter().product()
@@ -46,4 +60,9 @@ impl Port {
     pub fn byte_count(&self) -> usize {
         self.element_count() * self.dtype.size()
     }
+}
+
+/// Whether two shapes differ only by axes of length 1.
+pub(crate) fn same_elements(first: &[usize], second: &[usize]) -> bool {
+    first.iter().filter(|&&len| len != 1).eq(second.iter().filter(|&&len| len != 1))
 }

@@ -1,5 +1,6 @@
 //! Element types and DLPack descriptors.
 
+mod codes;
 mod dtype;
 mod element;
 

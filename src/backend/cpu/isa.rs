@@ -1,0 +1,118 @@
+//! The instruction sets that kernels are compiled for, and the choice among them at load.
+
+use pulp::Simd;
+
+/// The widest vector of any instruction set. Kernels may read and write up to the end of a vector.
+pub(super) const VECTOR_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Isa(Level);
+
+/// Private, so that an [`Isa`] only exists for a level that this processor has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "aarch64")]
+    Neon,
+}
+
+/// A routine that is written once for all instruction sets.
+pub(super) trait Kernel {
+    type Arguments;
+
+    /// Returns false if the data cannot be computed with. Implementations are `#[inline(always)]`, so that they
+    /// are compiled with the features of their entry point.
+    ///
+    /// # Safety
+    /// The addresses in `arguments` are valid in `frame`, as each kernel describes.
+    unsafe fn run<S: Simd>(simd: S, arguments: &Self::Arguments, frame: super::Frame) -> bool;
+}
+
+/// A [`Kernel`] compiled for one instruction set, with the same contract.
+pub(super) type Entry<Arguments> = unsafe fn(&Arguments, super::Frame) -> bool;
+
+impl Isa {
+    pub const PORTABLE: Self = Self(Level::Portable);
+
+    /// The best that this processor has.
+    pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if pulp::x86::V3::is_available() {
+            return Self(Level::Avx2);
+        }
+        #[cfg(target_arch = "aarch64")]
+        if pulp::aarch64::Neon::is_available() {
+            return Self(Level::Neon);
+        }
+        Self::PORTABLE
+    }
+
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => "AVX2+FMA",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => "NEON",
+        }
+    }
+
+    /// The f32 elements of a vector.
+    pub(super) fn lanes(self) -> usize {
+        match self.0 {
+            Level::Portable => pulp::Scalar::F32_LANES,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => pulp::x86::V3::F32_LANES,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => pulp::aarch64::Neon::F32_LANES,
+        }
+    }
+
+    pub(super) fn entry<K: Kernel>(self) -> Entry<K::Arguments> {
+        match self.0 {
+            Level::Portable => portable::<K>,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => avx2::<K>,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => neon::<K>,
+        }
+    }
+}
+
+/// The entry point of a kernel that has no use for vectors.
+pub(super) unsafe fn portable<K: Kernel>(arguments: &K::Arguments, frame: super::Frame) -> bool {
+    // SAFETY: the caller keeps the kernel's contract.
+    unsafe { K::run(pulp::Scalar, arguments, frame) }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+unsafe fn avx2<K: Kernel>(arguments: &K::Arguments, frame: super::Frame) -> bool {
+    // SAFETY: only handed out once `detect` has found these features; the caller keeps the kernel's contract.
+    unsafe { K::run(pulp::x86::V3::new_unchecked(), arguments, frame) }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+unsafe fn neon<K: Kernel>(arguments: &K::Arguments, frame: super::Frame) -> bool {
+    // SAFETY: only handed out once `detect` has found this feature; the caller keeps the kernel's contract.
+    unsafe { K::run(pulp::aarch64::Neon::new_unchecked(), arguments, frame) }
+}
+
+/// # Safety
+/// A whole vector at `address` is readable.
+#[inline(always)]
+pub(super) unsafe fn load<S: Simd>(address: *const f32) -> S::f32s {
+    // SAFETY: the caller's promise.
+    unsafe { address.cast::<S::f32s>().read_unaligned() }
+}
+
+/// # Safety
+/// A whole vector at `address` is writable.
+#[inline(always)]
+pub(super) unsafe fn store<S: Simd>(address: *mut f32, vector: S::f32s) {
+    // SAFETY: the caller's promise.
+    unsafe { address.cast::<S::f32s>().write_unaligned(vector) }
+}

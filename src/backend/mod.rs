@@ -1,0 +1,4 @@
+//! What runs a plan.
+
+pub(crate) mod cpu;
+pub(crate) mod ort;

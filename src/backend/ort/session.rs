@@ -1,0 +1,199 @@
+//! A model in ONNX Runtime, and its bindings to an arena.
+//!
+//! Binding goes through the C API, since `ort` has no way to bind borrowed memory of a type chosen at run time.
+
+use std::ffi::CString;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use ort::AsPointer;
+use ort::memory::MemoryInfo;
+use ort::session::builder::GraphOptimizationLevel;
+use ort::sys::{OrtIoBinding, OrtStatusPtr, OrtValue};
+use ort::value::ValueType;
+
+use super::Settings;
+use crate::backend::cpu::ForeignRunner;
+use crate::error::{Error, Result, bail, ensure, error};
+use crate::graph::Signature;
+use crate::plan::Foreign;
+use crate::tensor::{DType, Scalar, with_scalar};
+
+/// Instances share it: ONNX Runtime lets several threads run one session.
+pub(crate) struct Session(ort::session::Session);
+
+fn refused<R>(cause: ort::Error<R>) -> Error {
+    error!(Unsupported, "ONNX Runtime refuses the model: {}; export it with standard operators", cause.message().trim())
+}
+
+fn check(status: OrtStatusPtr) -> Result<()> {
+    // SAFETY: the status comes straight from ONNX Runtime, and is released here.
+    unsafe { ort::Error::result_from_status(status) }.map_err(|cause| error!(TickFailed, "{}", cause.message().trim()))
+}
+
+impl Session {
+    pub fn new(model: &[u8], settings: &Settings) -> Result<Arc<Self>> {
+        // One thread, the caller's: the library starts none unasked.
+        let builder = ort::session::Session::builder(settings.environment()?).map_err(refused)?;
+        let builder = builder.with_intra_threads(1).map_err(refused)?.with_inter_threads(1).map_err(refused)?;
+        let mut builder = builder.with_optimization_level(GraphOptimizationLevel::All).map_err(refused)?;
+        Ok(Arc::new(Self(builder.commit_from_memory(model).map_err(refused)?)))
+    }
+
+    /// The outputs' types and shapes. Where ONNX Runtime cannot infer a shape, the model is tried out.
+    pub fn outputs(self: &Arc<Self>, inputs: &[Signature]) -> Result<Vec<Signature>> {
+        let inferred = self.0.outputs().iter().map(|output| signature(output.name(), output.dtype()));
+        // An unknown number of axes looks like none, so scalars are tried out too.
+        let inferred = inferred.map(|output| Ok(output?.filter(|output| !output.shape.is_empty())));
+        if let Some(outputs) = inferred.collect::<Result<Option<Vec<_>>>>()? {
+            return Ok(outputs);
+        }
+        match (self.try_out(inputs, 0), self.try_out(inputs, 1)) {
+            (Ok(first), Ok(second)) => match first.iter().zip(&second).find(|(first, second)| first != second) {
+                Some((varying, _)) => {
+                    bail!(
+                        Unsupported,
+                        "the shape of '{}' depends on the inputs; export it with a fixed shape",
+                        varying.name
+                    )
+                }
+                None => Ok(first),
+            },
+            (Ok(outputs), _) | (_, Ok(outputs)) => Ok(outputs),
+            (Err(cause), _) => bail!(Unsupported, "the model fails on inputs of zeros and of ones: {cause}"),
+        }
+    }
+
+    /// The outputs of a run with every input filled with one number.
+    fn try_out(self: &Arc<Self>, inputs: &[Signature], fill: u8) -> Result<Vec<Signature>> {
+        let filled = |input: &Signature| {
+            crate::limits::check_arena(input.byte_count())?;
+            let mut words = vec![0u64; input.byte_count().div_ceil(8)];
+            with_scalar!(input.dtype, T => bytemuck::cast_slice_mut::<_, T>(&mut words).fill(fill.cast()));
+            Ok(words)
+        };
+        let mut buffers = inputs.iter().map(filled).collect::<Result<Vec<_>>>()?;
+        let (mut binding, memory) = (Binding::new(self)?, MemoryInfo::default());
+        for (input, buffer) in inputs.iter().zip(&mut buffers) {
+            // SAFETY: the buffer has the tensor's size, and is dropped after the binding.
+            unsafe { binding.bind(ort::api().BindInput, input, buffer.as_mut_ptr().cast())? };
+        }
+        for output in self.0.outputs() {
+            // SAFETY: every pointer is live for the call.
+            check(unsafe {
+                (ort::api().BindOutputToDevice)(binding.raw, c_name(output.name())?.as_ptr(), memory.ptr())
+            })?;
+        }
+        binding.run()?;
+
+        let (allocator, mut values, mut count) = (ort::memory::Allocator::default(), null_mut(), 0);
+        // SAFETY: the call returns `count` owned values in an array from the allocator, which is freed here.
+        let values: Vec<ort::value::DynValue> = unsafe {
+            check((ort::api().GetBoundOutputValues)(binding.raw, allocator.ptr().cast_mut(), &mut values, &mut count))?;
+            let raw = (0..count).filter_map(|nth| std::ptr::NonNull::new(*values.add(nth)));
+            let owned = raw.map(|value| ort::value::DynValue::from_ptr(value, None)).collect();
+            allocator.free(values);
+            owned
+        };
+        let found = self.0.outputs().iter().zip(&values).map(|(output, value)| signature(output.name(), value.dtype()));
+        found.filter_map(Result::transpose).collect()
+    }
+
+    /// Binds a call's inputs and outputs, once, to their places in an arena.
+    ///
+    /// # Safety
+    /// The arena is the one that `call` was planned for. It outlives the runner, and nothing else uses it during a run.
+    pub unsafe fn bind(self: &Arc<Self>, call: &Foreign, arena: *mut u8) -> Result<Box<dyn ForeignRunner>> {
+        let mut binding = Binding::new(self)?;
+        let sides = [
+            (ort::api().BindInput, &call.call.inputs, &call.inputs),
+            (ort::api().BindOutput, &call.call.outputs, &call.outputs),
+        ];
+        for (bind, tensors, offsets) in sides {
+            for (tensor, &offset) in tensors.iter().zip(offsets) {
+                // SAFETY: the caller's promise.
+                unsafe { binding.bind(bind, tensor, arena.add(offset))? };
+            }
+        }
+        // The first run makes ONNX Runtime's own buffers. It may well fail on the zeros that it gets.
+        let _ = binding.run();
+        Ok(Box::new(binding))
+    }
+}
+
+/// `None` if a length is unknown.
+fn signature(name: &str, r#type: &ValueType) -> Result<Option<Signature>> {
+    let ValueType::Tensor { ty, shape, .. } = r#type else {
+        bail!(Unsupported, "'{name}' is not a tensor; export the model with tensors as its outputs");
+    };
+    let Some(dtype) = DType::from_onnx(ort::sys::ONNXTensorElementDataType::from(*ty) as i64) else {
+        bail!(Unsupported, "'{name}' holds {ty}; cast it to a plain number type in the model");
+    };
+    let shape: Option<Vec<usize>> = shape.iter().map(|&len| len.try_into().ok()).collect();
+    shape
+        .map(|shape| crate::limits::element_count(&shape).map(|_| Signature { name: name.into(), dtype, shape }))
+        .transpose()
+}
+
+fn c_name(name: &str) -> Result<CString> {
+    ensure!(!name.contains('\0'), InvalidFile, "the name {name:?} holds a NUL; export the model again");
+    Ok(CString::new(name).unwrap_or_default())
+}
+
+struct Binding {
+    raw: *mut OrtIoBinding,
+    session: Arc<Session>,
+}
+
+// SAFETY: a binding is tied to no thread, and `&mut` keeps it to one at a time.
+unsafe impl Send for Binding {}
+
+type Bind = unsafe extern "system" fn(*mut OrtIoBinding, *const std::ffi::c_char, *const OrtValue) -> OrtStatusPtr;
+
+impl Binding {
+    fn new(session: &Arc<Session>) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the session is live, and the binding keeps it so.
+        check(unsafe { (ort::api().CreateIoBinding)(session.0.ptr().cast_mut(), &mut raw) })?;
+        Ok(Self { raw, session: session.clone() })
+    }
+
+    /// # Safety
+    /// `data` holds the tensor, for as long as the binding lives.
+    unsafe fn bind(&mut self, bind: Bind, tensor: &Signature, data: *mut u8) -> Result<()> {
+        let (name, memory, mut value) = (c_name(&tensor.name)?, MemoryInfo::default(), null_mut());
+        let shape: Vec<i64> = tensor.shape.iter().map(|&len| len as i64).collect();
+        // SAFETY: ONNX Runtime numbers its element types as ONNX does. The value only wraps the caller's data,
+        // and the binding keeps a handle of its own to it.
+        unsafe {
+            let r#type = std::mem::transmute::<i32, ort::sys::ONNXTensorElementDataType>(tensor.dtype.onnx_code());
+            let create = ort::api().CreateTensorWithDataAsOrtValue;
+            check(create(
+                memory.ptr(),
+                data.cast(),
+                tensor.byte_count(),
+                shape.as_ptr(),
+                shape.len(),
+                r#type,
+                &mut value,
+            ))?;
+            let bound = check(bind(self.raw, name.as_ptr(), value));
+            (ort::api().ReleaseValue)(value);
+            bound
+        }
+    }
+}
+
+impl ForeignRunner for Binding {
+    fn run(&mut self) -> Result<()> {
+        // SAFETY: the session and all that is bound are live.
+        check(unsafe { (ort::api().RunWithBinding)(self.session.0.ptr().cast_mut(), null(), self.raw) })
+    }
+}
+
+impl Drop for Binding {
+    fn drop(&mut self) {
+        // SAFETY: released once, before its session.
+        unsafe { (ort::api().ReleaseIoBinding)(self.raw) };
+    }
+}

@@ -1,0 +1,151 @@
+//! Elementwise operators, with broadcasting.
+
+use super::{broadcast_shapes, fits};
+use crate::error::Result;
+use crate::graph::{Binary, Comparison, Function, Op, Operand, Unary, Value};
+use crate::tensor::DType;
+
+macro_rules! shorthands {
+    ($($name:ident $op:ident),*) => {$(
+        pub fn $name(&self, other: &Self) -> Result<Self> {
+            self.binary(Binary::$op, other)
+        }
+    )*};
+}
+
+impl Value {
+    shorthands!(add Add, sub Sub, mul Mul, div Div, min Min, max Max);
+
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype { Ok(self.clone()) } else { map(Function::Cast, dtype, &[self]) }
+    }
+
+    /// The value in the type that backends compute with for its own: f32, f64, i64 or u64.
+    pub fn widened(&self) -> Result<Self> {
+        self.cast(match self.dtype {
+            DType::F16 | DType::BF16 | DType::F32 => DType::F32,
+            DType::F64 | DType::U64 => self.dtype,
+            _ => DType::I64,
+        })
+    }
+
+    /// Computes in the wide type and rounds once, at the end.
+    pub fn in_wide_type(&self, compute: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
+        compute(&self.widened()?)?.cast(self.dtype)
+    }
+
+    pub fn unary(&self, op: Unary) -> Result<Self> {
+        match op {
+            _ if self.dtype.is_float() => {}
+            Unary::Neg | Unary::Abs | Unary::Sign | Unary::Relu => {}
+            Unary::Floor | Unary::Ceil | Unary::Round | Unary::Trunc => return Ok(self.clone()),
+            _ => return self.cast(DType::F64)?.unary(op)?.cast(self.dtype),
+        }
+        self.in_wide_type(|wide| map(Function::Unary(op), wide.dtype, &[wide]))
+    }
+
+    pub fn binary(&self, op: Binary, other: &Self) -> Result<Self> {
+        let on_bits = matches!(op, Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight);
+        let allowed = if self.dtype.is_float() { !on_bits } else { op != Binary::Atan2 };
+        fits!(self.dtype == other.dtype && allowed, "{op:?} cannot combine {self} and {other}");
+        match op {
+            Binary::Mul if other.is_sigmoid_of(self)? => return self.unary(Unary::Silu),
+            Binary::Mul if self.is_sigmoid_of(other)? => return other.unary(Unary::Silu),
+            Binary::Pow if other.len() == 1 && other.rank() <= self.rank() => match other.constant::<f64>()?.as_deref()
+            {
+                Some([1.0]) => return Ok(self.clone()),
+                Some([2.0]) => return self.mul(self),
+                Some([3.0]) => return self.in_wide_type(|x| x.mul(x)?.mul(x)),
+                _ => {}
+            },
+            _ => {}
+        }
+        self.in_wide_type(|wide| map(Function::Binary(op), wide.dtype, &[wide, &other.widened()?]))
+    }
+
+    pub fn compare(&self, op: Comparison, other: &Self) -> Result<Self> {
+        fits!(self.dtype == other.dtype, "{self} and {other} cannot be compared");
+        map(Function::Compare(op), DType::Bool, &[&self.widened()?, &other.widened()?])
+    }
+
+    pub fn less(&self, other: &Self) -> Result<Self> {
+        self.compare(Comparison::Less, other)
+    }
+
+    /// `chosen` where this condition holds, and `otherwise` elsewhere.
+    pub fn select(&self, chosen: &Self, otherwise: &Self) -> Result<Self> {
+        fits!(
+            self.dtype == DType::Bool && chosen.dtype == otherwise.dtype,
+            "{self} cannot choose between {chosen} and {otherwise}"
+        );
+        map(Function::Select, chosen.dtype, &[self, chosen, otherwise])
+    }
+
+    /// True where the element is zero or false.
+    pub fn not(&self) -> Result<Self> {
+        self.compare(Comparison::Equal, &self.scalar(0)?)
+    }
+
+    pub fn invert_bits(&self) -> Result<Self> {
+        if self.dtype == DType::Bool { self.not() } else { self.binary(Binary::Xor, &self.scalar(-1)?) }
+    }
+
+    pub fn is_nan(&self) -> Result<Self> {
+        self.compare(Comparison::NotEqual, self)
+    }
+
+    pub fn times(&self, factor: f64) -> Result<Self> {
+        if factor == 1.0 { Ok(self.clone()) } else { self.in_wide_type(|x| x.mul(&x.scalar(factor)?)) }
+    }
+
+    pub fn plus(&self, term: f64) -> Result<Self> {
+        self.in_wide_type(|x| x.add(&x.scalar(term)?))
+    }
+
+    pub fn reciprocal(&self) -> Result<Self> {
+        self.scalar(1)?.div(self)
+    }
+
+    pub fn clamp(&self, low: f64, high: f64) -> Result<Self> {
+        self.max(&self.scalar(low)?)?.min(&self.scalar(high)?)
+    }
+
+    fn is_sigmoid_of(&self, other: &Self) -> Result<bool> {
+        if self.shape() != other.shape() || !self.is_packed() || self.view.start.offset != 0 {
+            return Ok(false);
+        }
+        let argument = self.inspect(|op| match op {
+            Op::Map(Function::Unary(Unary::Sigmoid), operands) if !operands[0].is_scalar => Some(operands[0].source),
+            _ => None,
+        });
+        Ok(argument.is_some() && argument == Some(other.source()?))
+    }
+}
+
+fn map(function: Function, dtype: DType, arguments: &[&Value]) -> Result<Value> {
+    let shape = arguments.iter().try_fold(Vec::new(), |shape, argument| broadcast_shapes(&shape, argument.shape()))?;
+    let mut arguments = arguments.iter().map(|argument| argument.broadcast_to(&shape)).collect::<Result<Vec<_>>>()?;
+
+    // Along an axis that every argument repeats, one position is enough.
+    for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1) {
+        if arguments.iter().all(|argument| argument.view.strides[axis] == 0) {
+            arguments = arguments.iter().map(|argument| argument.narrow(axis, 0, 1)).collect::<Result<_>>()?;
+        }
+    }
+    // Compute in the order in which the first argument lies in memory, so that a transpose stays a view.
+    let mut order: Vec<usize> = (0..shape.len()).collect();
+    let mut by_stride = order.clone();
+    by_stride.sort_by_key(|&axis| std::cmp::Reverse(arguments[0].view.strides[axis]));
+    if arguments[0].permute(&by_stride)?.is_packed() && !arguments.iter().any(Value::is_packed) {
+        arguments = arguments.iter().map(|argument| argument.permute(&by_stride)).collect::<Result<_>>()?;
+        order.sort_by_key(|&axis| by_stride[axis]);
+    }
+
+    let operand = |argument: &Value| {
+        let is_scalar = matches!(argument.view.merged_axes()[..], [(2.., 0)]);
+        Ok(Operand { source: if is_scalar { argument.view.start } else { argument.source()? }, is_scalar })
+    };
+    let operands = arguments.iter().map(operand).collect::<Result<_>>()?;
+    let result = arguments[0].graph.push(Op::Map(function, operands), dtype, arguments[0].shape())?;
+    result.permute(&order)?.broadcast_to(&shape)
+}

@@ -1,0 +1,180 @@
+//! Gathering and scattering. Indices that are known at load become plain copies.
+
+use super::{broadcast_shapes, concat, fits, stack};
+use crate::error::{Result, bail};
+use crate::graph::{Binary, Comparison, Graph, Indexing, Op, Run, Runs, Value};
+use crate::limits;
+use crate::tensor::{Bool, DType};
+
+impl Graph {
+    /// The i64 positions 0 to `len`, along the first of `rank` axes.
+    pub fn positions(&self, len: usize, rank: usize) -> Result<Value> {
+        let mut shape = vec![1; rank.max(1)];
+        shape[0] = len;
+        self.filled(DType::I64, &shape, 1)?.scan(Binary::Add, 0)?.plus(-1.0)
+    }
+}
+
+impl Value {
+    /// Indexes `tuples.shape[-1]` axes, from `axis` on, with each tuple. The tuples' other axes take their place.
+    pub fn gather(&self, axis: usize, tuples: &Self) -> Result<Self> {
+        let (indexing, shape) = self.indexing(axis, tuples)?;
+        let (data, tuples) = (self.source()?, tuples.cast(DType::I64)?);
+        let op = match known_starts(&indexing, &tuples)? {
+            None => Op::Gather { indexing, data, indices: tuples.source()? },
+            Some(starts) => {
+                let mut runs = Runs::default();
+                for start in starts {
+                    runs.push(Run::contiguous(data.advanced(start as isize), indexing.run))?;
+                }
+                Op::Copy(runs.finish())
+            }
+        };
+        self.graph.push(op, self.dtype, &shape)
+    }
+
+    /// Writes `updates` where [`Self::gather`] would read, in order, or combines them with what is there.
+    pub fn scatter(&self, axis: usize, tuples: &Self, updates: &Self, combine: Option<Binary>) -> Result<Self> {
+        fits!(updates.dtype == self.dtype, "{updates} cannot be scattered into {self}");
+        if combine.is_some() && self.widened()?.dtype != self.dtype {
+            return self.in_wide_type(|wide| wide.scatter(axis, tuples, &updates.widened()?, combine));
+        }
+        let (indexing, shape) = self.indexing(axis, tuples)?;
+        if shape.contains(&0) {
+            return Ok(self.clone());
+        }
+        let (data, updates, tuples) =
+            (self.source()?, updates.broadcast_to(&shape)?.source()?, tuples.cast(DType::I64)?);
+        let op = match known_starts(&indexing, &tuples)? {
+            Some(starts) if combine.is_none() => {
+                // A later update of the same place replaces an earlier one.
+                let writes: std::collections::BTreeMap<usize, usize> = starts.zip(0..).collect();
+                let (mut runs, mut end) = (Runs::default(), 0);
+                for (start, update) in writes {
+                    runs.push(Run::contiguous(data.advanced(end as isize), start - end))?;
+                    runs.push(Run::contiguous(updates.advanced((update * indexing.run) as isize), indexing.run))?;
+                    end = start + indexing.run;
+                }
+                runs.push(Run::contiguous(data.advanced(end as isize), self.len() - end))?;
+                Op::Copy(runs.finish())
+            }
+            _ => Op::Scatter { indexing, data, indices: tuples.source()?, updates, combine },
+        };
+        self.graph.push(op, self.dtype, self.shape())
+    }
+
+    /// Replaces an axis by the positions that `indices` holds.
+    pub fn take(&self, axis: usize, indices: &Self) -> Result<Self> {
+        self.gather(axis, &indices.unsqueeze(indices.rank())?)
+    }
+
+    pub fn take_known(&self, axis: usize, positions: impl Iterator<Item = usize>) -> Result<Self> {
+        let positions: Vec<u64> = positions.map(|position| position as u64).collect();
+        self.take(axis, &self.graph.literal(DType::I64, &[positions.len()], &positions)?)
+    }
+
+    /// One index tensor per axis, broadcast together and stacked into tuples.
+    pub fn index_tuples(indices: &[Self]) -> Result<Self> {
+        let shape = indices.iter().try_fold(Vec::new(), |shape, index| broadcast_shapes(&shape, index.shape()))?;
+        let spread = indices.iter().map(|index| index.as_index()?.broadcast_to(&shape));
+        stack(&spread.collect::<Result<Vec<_>>>()?, shape.len())
+    }
+
+    /// The tuples that name each element's own position, except that along `axis` the element gives it.
+    pub fn tuples_along(&self, axis: usize) -> Result<Self> {
+        let coordinate = |other: usize| match other == axis {
+            true => Ok(self.clone()),
+            false => self.graph.positions(self.shape()[other], self.rank() - other),
+        };
+        Self::index_tuples(&(0..self.rank()).map(coordinate).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// These tuples, each preceded by its own position along the first `batch_axes` axes.
+    pub fn tuples_in_batches(&self, batch_axes: usize) -> Result<Self> {
+        fits!(batch_axes < self.rank(), "{self} has fewer than {batch_axes} batch axes");
+        let last = self.rank() - 1;
+        let column = [&self.shape()[..last], &[1]].concat();
+        let coordinate = |axis: usize| self.graph.positions(column[axis], self.rank() - axis)?.broadcast_to(&column);
+        concat(&(0..batch_axes).map(coordinate).chain([self.as_index()]).collect::<Result<Vec<_>>>()?, last)
+    }
+
+    /// The positions of a constant's non-zero elements, as `[count, rank]`.
+    pub fn nonzero(&self) -> Result<Self> {
+        let Some(elements) = self.constant::<Bool>()? else {
+            bail!(Unsupported, "the size of its result depends on the inputs");
+        };
+        let found: Vec<usize> = (0..elements.len()).filter(|&flat| elements[flat].0 != 0).collect();
+        let position = |flat: usize, axis: usize| {
+            (flat / self.shape()[axis + 1..].iter().product::<usize>() % self.shape()[axis]) as u64
+        };
+        let positions: Vec<u64> =
+            found.iter().flat_map(|&flat| (0..self.rank()).map(move |axis| position(flat, axis))).collect();
+        self.graph.literal(DType::I64, &[found.len(), self.rank()], &positions)
+    }
+
+    /// Zeros each matrix below (`upper`) or above its diagonal, which lies `shift` columns to the right.
+    pub fn triangle(&self, upper: bool, shift: &Self) -> Result<Self> {
+        let rows = self.graph.positions(self.shape()[self.axis(-2)?], 2)?;
+        let ahead = self.graph.positions(self.shape()[self.rank() - 1], 1)?.sub(&rows)?;
+        let shift = shift.as_index()?.reshape(&[])?;
+        let (low, high) = if upper { (&shift, &ahead) } else { (&ahead, &shift) };
+        low.compare(Comparison::LessOrEqual, high)?.select(self, &self.scalar(0)?)
+    }
+
+    /// The `count` largest or smallest elements along an axis, in order, and their positions. Ties keep their order.
+    pub fn top(&self, axis: usize, count: usize, largest: bool) -> Result<(Self, Self)> {
+        fits!(self.shape().get(axis).is_some_and(|&len| count <= len), "axis {axis} of {self} has no {count} elements");
+        let len = self.shape()[axis];
+        if len > 256 {
+            bail!(Unsupported, "sorting is native for up to 256 elements, and this axis has {len}");
+        }
+        // An element's rank is the number of others that precede it. NaN sorts above every number.
+        let last = self.rank() - 1;
+        let rows = self.swap_axes(axis as i64, -1)?;
+        let (own, other) = (rows.unsqueeze(last + 1)?, rows.unsqueeze(last)?);
+        let (low, high) = if largest { (&own, &other) } else { (&other, &own) };
+        let below = |low: &Self, high: &Self| low.less(high)?.binary(Binary::Or, &low.is_nan()?.less(&high.is_nan()?)?);
+        let is_earlier = self.graph.positions(len, 1)?.less(&self.graph.positions(len, 2)?)?;
+        let precedes = is_earlier.select(&below(high, low)?.not()?, &below(low, high)?)?;
+        let ranks = precedes.cast(DType::I64)?.sum(&[last + 1])?.squeeze(&[last + 1])?;
+        let positions = self.graph.positions(len, 1)?.broadcast_to(ranks.shape())?;
+        let order = positions.scatter(0, &ranks.tuples_along(last)?, &positions, None)?.narrow(last, 0, count)?;
+        let order = order.swap_axes(axis as i64, -1)?;
+        Ok((self.gather(0, &order.tuples_along(axis)?)?, order))
+    }
+
+    fn as_index(&self) -> Result<Self> {
+        fits!(!self.dtype.is_float() && self.dtype != DType::Bool, "{self} cannot be an index");
+        self.cast(DType::I64)
+    }
+
+    /// How `tuples` index this from `axis` on, and the shape of what they name.
+    fn indexing(&self, axis: usize, tuples: &Self) -> Result<(Indexing, Vec<usize>)> {
+        tuples.as_index()?;
+        let (&width, counts) = tuples.shape().split_last().unwrap_or((&0, &[]));
+        fits!(width > 0 && axis + width <= self.rank(), "{tuples} cannot index {self} from axis {axis}");
+        let (outer, rest) = self.shape().split_at(axis);
+        let (axes, run) = rest.split_at(width);
+        let shape = [outer, counts, run].concat();
+        fits!(limits::element_count(&shape)? == 0 || self.len() > 0, "{self} has no elements to index");
+        let [outer, count, run] = [outer, counts, run].map(|lengths| lengths.iter().product());
+        Ok((Indexing { outer, axes: axes.to_vec(), count, run }, shape))
+    }
+}
+
+/// Where each indexed run starts in the data, if the tuples are known at load.
+fn known_starts(indexing: &Indexing, tuples: &Value) -> Result<Option<impl Iterator<Item = usize> + use<>>> {
+    let Some(indices) = tuples.constant::<i64>()? else { return Ok(None) };
+    let mut starts = Vec::with_capacity(indexing.count);
+    for tuple in indices.chunks(indexing.axes.len()) {
+        let mut flat = 0;
+        for (&index, &len) in tuple.iter().zip(&indexing.axes) {
+            fits!((-(len as i64)..len as i64).contains(&index), "index {index} is outside an axis of length {len}");
+            flat = flat * len + index.rem_euclid(len as i64) as usize;
+        }
+        starts.push(flat * indexing.run);
+    }
+    let block = indexing.axes.iter().product::<usize>() * indexing.run;
+    let all = 0..indexing.outer * starts.len();
+    Ok(Some(all.map(move |nth| nth / starts.len() * block + starts[nth % starts.len()])))
+}

@@ -1,0 +1,42 @@
+//! Operators, lowered to the graph's few operations. Importers of every format share them.
+
+mod attention;
+mod convolution;
+mod einsum;
+mod elementwise;
+mod indexing;
+mod movement;
+mod network;
+mod product;
+mod recurrent;
+mod reduce;
+
+pub(crate) use attention::Attention;
+pub(crate) use convolution::{Pool, Window};
+pub(crate) use einsum::einsum;
+pub(crate) use movement::{Padding, broadcast_shapes, concat, stack};
+pub(crate) use recurrent::{Cell, Recurrence};
+
+use crate::error::{Result, ensure};
+
+/// Fails unless an operator's arguments fit together.
+macro_rules! fits {
+    ($condition:expr, $($message:tt)+) => {
+        $crate::error::ensure!($condition, InvalidFile, "{}; check the model's shapes and export it again", format_args!($($message)+))
+    };
+}
+pub(crate) use fits;
+
+/// Resolves an axis that may count from the end.
+pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
+    let resolved = if axis < 0 { axis + rank as i64 } else { axis };
+    fits!((0..rank as i64).contains(&resolved), "axis {axis} is out of range for {rank} axes");
+    Ok(resolved as usize)
+}
+
+/// A count or length that a file gives as a signed number.
+pub(crate) fn length(number: i64) -> Result<usize> {
+    fits!(number >= 0, "{number} cannot be a length");
+    ensure!(number <= crate::limits::ELEMENTS as i64, LimitExceeded, "the length {number} is too large to be real");
+    Ok(number as usize)
+}

@@ -1,0 +1,45 @@
+//! What a pipeline may ask for. Each limit is far above what robots use, and stops a damaged file early.
+
+use crate::error::{Result, ensure};
+
+/// The bytes of a description.
+pub(crate) const DESCRIPTION_BYTES: usize = 4 << 20;
+/// The bytes of a model, a weights file or a file of initial values.
+pub(crate) const FILE_BYTES: usize = 2 << 30;
+/// The axes of a tensor.
+pub(crate) const RANK: usize = 16;
+/// The elements of a tensor.
+pub(crate) const ELEMENTS: usize = 1 << 28;
+/// The operations of a pipeline once lowered, with its recurrences unrolled.
+pub(crate) const OPERATIONS: usize = 500_000;
+/// The separate stretches of memory that a pipeline's copies move.
+pub(crate) const COPY_RUNS: usize = 4 << 20;
+/// The bytes of an instance's arena.
+const ARENA_BYTES: usize = 512 << 20;
+/// The bytes of constants computed at load, beyond twice those that the files store.
+pub(crate) const FOLDED_BYTES: usize = 128 << 20;
+/// How deep functions and branches may nest in a model.
+pub(crate) const NESTING: usize = 32;
+
+/// The number of elements in a shape, if it is within the limits.
+pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
+    // Empty axes count as one, so that no partial product of an accepted shape overflows.
+    let extent = shape.iter().try_fold(1usize, |product, &length| product.checked_mul(length.max(1)));
+    ensure!(
+        shape.len() <= RANK && extent.is_some_and(|extent| extent <= ELEMENTS),
+        LimitExceeded,
+        "a tensor of shape {shape:?} is past the limit of {RANK} axes and {ELEMENTS} elements; \
+         if that size is not intended, export the model again"
+    );
+    Ok(shape.iter().product())
+}
+
+pub(crate) fn check_arena(bytes: usize) -> Result<()> {
+    ensure!(
+        bytes <= ARENA_BYTES,
+        LimitExceeded,
+        "a tick needs over {} MiB of working memory; use smaller tensors or a smaller batch",
+        ARENA_BYTES >> 20
+    );
+    Ok(())
+}

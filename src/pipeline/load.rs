@@ -1,0 +1,181 @@
+//! The phases of loading: read, hash, import, plan and compile.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use super::report::Outline;
+use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare};
+use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler};
+use crate::backend::ort::Session;
+use crate::bundle::{Entry, Files, Format, Port};
+use crate::error::{Context, Message, Result, bail, error};
+use crate::graph::{Dataflow, Graph, Signature, State, Value};
+use crate::import::{self, Importer, Model};
+use crate::limits;
+use crate::plan::Plan;
+
+/// A pipeline as a graph, with the values at its edges.
+#[derive(Default)]
+pub(super) struct Wired {
+    pub inputs: Vec<(Port, Value)>,
+    pub outputs: Vec<(Port, Value)>,
+    pub states: Vec<State>,
+    pub frequency: Option<f64>,
+    pub warnings: Vec<String>,
+    pub outline: Outline,
+}
+
+/// What the two kinds of entry share while they import their models.
+pub(super) struct Loader<'a> {
+    pub files: &'a Files,
+    pub options: &'a LoadOptions,
+    pub importer: Importer<'a>,
+    fingerprint: Sha256,
+    clock: PhaseClock,
+}
+
+impl Loader<'_> {
+    /// Reads and parses a model. `check` sees its bytes and their SHA-256 first.
+    pub fn open_model(
+        &mut self,
+        name: &str,
+        format: &Format,
+        check: impl FnOnce(&[u8], &[u8; 32]) -> Result<()>,
+    ) -> Result<Box<dyn Model>> {
+        self.clock.charge(Phase::Import);
+        let data = self.files.read(name, limits::FILE_BYTES)?;
+        self.clock.charge(Phase::Read);
+        let hash: [u8; 32] = Sha256::digest(&data).into();
+        check(&data, &hash).at(self.files.describe(name))?;
+        self.fingerprint.update(hash);
+        self.clock.charge(Phase::Hash);
+        let model = import::parse(format, data, name, self.files).at(self.files.describe(name))?;
+        self.clock.charge(Phase::Import);
+        model.companions().iter().for_each(|data| self.fingerprint.update(Sha256::digest(data)));
+        self.clock.charge(Phase::Hash);
+        Ok(model)
+    }
+
+    /// Counts the time since the last phase as reading.
+    pub fn done_reading(&mut self) {
+        self.clock.charge(Phase::Read);
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Read,
+    Hash,
+    Import,
+    Plan,
+}
+
+struct PhaseClock {
+    since: Instant,
+    spent: [Duration; 4],
+}
+
+impl PhaseClock {
+    /// Adds the time since the last call to a phase.
+    fn charge(&mut self, phase: Phase) {
+        let now = Instant::now();
+        self.spent[phase as usize] += now - std::mem::replace(&mut self.since, now);
+    }
+
+    fn finish(mut self, compiler: &SegmentCompiler) -> Vec<(String, Duration)> {
+        self.charge(Phase::Plan);
+        let modules = compiler.module_times();
+        let planning = &mut self.spent[Phase::Plan as usize];
+        *planning = planning.saturating_sub(modules.iter().map(|module| module.1).sum());
+        let phases = ["read", "hash", "import", "plan"].map(String::from).into_iter().zip(self.spent);
+        phases.chain(modules.into_iter().map(|(module, time)| (format!("compile {module}"), time))).collect()
+    }
+}
+
+pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files, Entry)>) -> Result<Pipeline> {
+    let clock = PhaseClock { since: Instant::now(), spent: Default::default() };
+    if let Device::Cuda(_) = options.device {
+        bail!(NoDevice, "{} is not available: this build has no CUDA backend; use the device `cpu`", options.device);
+    }
+    let (files, entry) = locate()?;
+    let graph = Graph::new(evaluate);
+    let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
+    let importer = Importer { graph: &graph, engine: options.engine, probe: &probe };
+    let mut loader = Loader { files: &files, options, importer, fingerprint: Sha256::new(), clock };
+    let (name, wired) = match &entry {
+        Entry::Description(name) => (name, assemble::wire(&mut loader, name)?),
+        Entry::Model(name, format) => (name, bare::wire(&mut loader, name, format)?),
+    };
+    let Loader { fingerprint, clock, .. } = loader;
+    let (place, folder) = (files.describe(name), files.folder().map(Into::into));
+    drop(files);
+    let loaded = compile(graph, wired, options, fingerprint, clock).at(&place)?;
+    loaded.warnings.iter().for_each(|warning| log::warn!("{place}: {warning}"));
+    Ok(Pipeline(Arc::new(Loaded { folder, ..loaded })))
+}
+
+fn compile(graph: Graph, wired: Wired, options: &LoadOptions, models: Sha256, mut clock: PhaseClock) -> Result<Loaded> {
+    let Wired { inputs, outputs, states, frequency, mut warnings, mut outline } = wired;
+    let ((inputs, input_values), (outputs, output_values)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
+        (inputs.into_iter().unzip(), outputs.into_iter().unzip());
+    for (port, value) in outputs.iter().zip(&output_values) {
+        if is_stiffness(port) && value.constant::<f64>()?.is_some_and(|gains| gains.iter().all(|&gain| gain == 0.0)) {
+            warnings.push(format!(
+                "the gains in '{}' are all zero, so the joints will go limp; export them again",
+                port.name
+            ));
+        }
+    }
+    let ports = Dataflow {
+        inputs: input_values.iter().map(Value::node).collect(),
+        outputs: output_values.iter().map(Value::span).collect::<Result<_>>()?,
+        states,
+        nodes: Vec::new(),
+    };
+    drop((input_values, output_values));
+    let flow = graph.finish(ports)?;
+    clock.charge(Phase::Import);
+
+    let plan = Plan::new(flow)?;
+    outline.add_segments(&plan, &mut warnings);
+    let mut compiler = SegmentCompiler::new(options.loop_budget);
+    let program = Program::compile(plan, if options.portable { Isa::PORTABLE } else { Isa::detect() }, &mut compiler)?;
+    let sessions =
+        program.foreign.iter().map(|call| Session::new(&call.call.model, &options.ort)).collect::<Result<_>>()?;
+    let causes = program.foreign_causes();
+    if !causes.is_empty() {
+        warnings.push(format!("the tick is not real-time, since ONNX Runtime runs {}", causes.join(", ")));
+    }
+    let fingerprint = fingerprint(models, &inputs, &outputs, &outline);
+    let (phases, program) = (clock.finish(&compiler), Arc::new(program));
+    Ok(Loaded { inputs, outputs, frequency, warnings, folder: None, phases, fingerprint, outline, program, sessions })
+}
+
+fn is_stiffness(port: &Port) -> bool {
+    let label = port.kind.as_deref().unwrap_or(&port.short_name);
+    label.split(['/', '_']).any(|word| word.eq_ignore_ascii_case("kp") || word == "stiffness")
+}
+
+/// Snapshots and recordings store it, so what goes into it never changes.
+fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Outline) -> [u8; 32] {
+    for port in inputs.iter().chain(outputs) {
+        let lengths: Vec<String> = port.shape.iter().map(usize::to_string).collect();
+        hash.update(format!("{} {} {}\n", port.name, port.dtype, lengths.join("x")));
+    }
+    for (source, target) in outline.forward.iter().chain(&outline.feedback) {
+        hash.update(format!("{source} {target}\n"));
+    }
+    hash.finalize().into()
+}
+
+/// Folds a constant by running it on the portable backend, so that no operator is written twice.
+fn evaluate(flow: Dataflow) -> Result<Bytes> {
+    let program = Arc::new(Program::compile(Plan::new(flow)?, Isa::PORTABLE, &mut SegmentCompiler::new(None))?);
+    let mut machine = Machine::new(program.clone(), &|_, _, _| bail!(Internal, "a constant holds a foreign call"))?;
+    let mut message = Message::default();
+    machine.run(&mut |_| (), &mut message).map_err(|_| error!(InvalidFile, "{}", message.as_str()))?;
+    Ok(Bytes::copy_from_slice(&machine.memory()[program.layout.outputs[0].clone()]))
+}

@@ -1,0 +1,133 @@
+//! Drives loading, from files to a compiled pipeline.
+
+mod assemble;
+mod bare;
+mod load;
+mod options;
+mod report;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use options::{Device, LoadOptions};
+
+use crate::backend::cpu::{Machine, Program};
+use crate::backend::ort::Session;
+use crate::bundle::Port;
+use crate::error::{Result, bail};
+use crate::plan::{Layout, StepLabel};
+
+/// A loaded and compiled pipeline. It never changes, so any number of threads and instances may share it;
+/// a clone shares its weights and code.
+#[derive(Clone)]
+pub struct Pipeline(Arc<Loaded>);
+
+struct Loaded {
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    frequency: Option<f64>,
+    warnings: Vec<String>,
+    folder: Option<PathBuf>,
+    phases: Vec<(String, Duration)>,
+    fingerprint: [u8; 32],
+    outline: report::Outline,
+    program: Arc<Program>,
+    /// One for each of the program's foreign calls.
+    sessions: Vec<Arc<Session>>,
+}
+
+impl Pipeline {
+    /// Loads an exported folder, its YAML description, or a bare model, with the default [`LoadOptions`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        LoadOptions::new().load(path)
+    }
+
+    /// The ports that the caller feeds.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// The ports that the caller reads.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// The index of the input called `node/port`, or `port` if only one node has it.
+    pub fn find_input(&self, name: &str) -> Result<usize> {
+        find_port(self.inputs(), "input", name)
+    }
+
+    /// The index of the output called `node/port`, or `port` if only one node has it.
+    pub fn find_output(&self, name: &str) -> Result<usize> {
+        find_port(self.outputs(), "output", name)
+    }
+
+    /// The ticks per second that it was exported for, if its description says.
+    pub fn frequency(&self) -> Option<f64> {
+        self.0.frequency
+    }
+
+    /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not.
+    pub fn is_real_time(&self) -> bool {
+        self.0.sessions.is_empty()
+    }
+
+    /// What looked wrong at load, but did not stop it. These were logged too.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// The folder that it was loaded from, unless it came from memory.
+    pub fn folder(&self) -> Option<&Path> {
+        self.0.folder.as_deref()
+    }
+
+    /// How long each phase of loading took: `read`, `hash`, `import`, `plan`, and `compile` with each Warp module.
+    pub fn load_phases(&self) -> &[(String, Duration)] {
+        &self.0.phases
+    }
+
+    /// Identifies the models, their ports and their wiring. It does not depend on how they were planned.
+    pub(crate) fn fingerprint(&self) -> [u8; 32] {
+        self.0.fingerprint
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.program.layout
+    }
+
+    pub(crate) fn steps(&self) -> &[StepLabel] {
+        &self.0.program.labels
+    }
+
+    /// A new arena in the initial state.
+    pub(crate) fn machine(&self) -> Result<Machine> {
+        // SAFETY: a machine passes the arena that its program's calls were planned for, keeps it alive for its
+        // runners, and only runs one while it has the arena to itself.
+        Machine::new(self.0.program.clone(), &|index, call, arena| unsafe { self.0.sessions[index].bind(call, arena) })
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pipeline")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}
+
+fn find_port(ports: &[Port], side: &str, name: &str) -> Result<usize> {
+    if let Some(index) = ports.iter().position(|port| port.name == name) {
+        return Ok(index);
+    }
+    let list = |indices: &[usize]| indices.iter().map(|&index| &ports[index].name[..]).collect::<Vec<_>>().join(", ");
+    let all: Vec<usize> = (0..ports.len()).collect();
+    match all.iter().copied().filter(|&index| ports[index].short_name == name).collect::<Vec<_>>()[..] {
+        [index] => Ok(index),
+        [] => bail!(NotFound, "there is no {side} '{name}'; the {side}s are: {}", list(&all)),
+        ref several => bail!(NotFound, "several nodes have an {side} '{name}'; use one of {}", list(several)),
+    }
+}

@@ -1,0 +1,117 @@
+//! How a pipeline is loaded.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::{Pipeline, load, report};
+use crate::backend::ort;
+use crate::bundle::{self, Files};
+use crate::error::Result;
+use crate::import::Engine;
+
+/// Where a pipeline computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// This processor.
+    #[default]
+    Cpu,
+    /// An NVIDIA GPU, by the driver's number.
+    Cuda(u32),
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+/// Options for loading a [`Pipeline`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct LoadOptions {
+    pub(super) batch: Option<usize>,
+    pub(super) engine: Engine,
+    pub(super) device: Device,
+    pub(super) ort: ort::Settings,
+    pub(super) feedback: Vec<(String, String)>,
+    pub(super) loop_budget: Option<u64>,
+    pub(super) allow_outside_paths: bool,
+    pub(super) portable: bool,
+}
+
+impl LoadOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The length of a bare model's symbolic batch axis. The default is 1.
+    pub fn batch(self, batch: usize) -> Self {
+        Self { batch: Some(batch), ..self }
+    }
+
+    /// What runs the models.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// Where the pipeline computes. A device that is absent is an error, never a fallback.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
+    }
+
+    /// ONNX Runtime's library, or its folder. Without this, Spinal tries `SPINAL_ORT_LIBRARY`, then its own
+    /// folder, then the system.
+    pub fn ort_library(mut self, path: impl Into<PathBuf>) -> Self {
+        self.ort.library = Some(path.into());
+        self
+    }
+
+    /// Allows an ONNX Runtime that uploads telemetry, although `ORT_DISABLE_TELEMETRY=1` is not set.
+    pub fn accept_ort_telemetry(mut self, accept: bool) -> Self {
+        self.ort.accept_telemetry = accept;
+        self
+    }
+
+    /// Feeds an output of a bare model to one of its inputs at the next tick, starting from zero.
+    /// That input is then no longer a port; the output still is.
+    pub fn feedback(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.feedback.push((output.into(), input.into()));
+        self
+    }
+
+    /// How often the loops of one Warp operation may turn before its tick fails.
+    pub fn loop_budget(self, turns: u64) -> Self {
+        Self { loop_budget: Some(turns), ..self }
+    }
+
+    /// Lets a description or a model name files outside its own folder.
+    pub fn allow_outside_paths(self, allow_outside_paths: bool) -> Self {
+        Self { allow_outside_paths, ..self }
+    }
+
+    /// Runs networks without SIMD instructions.
+    pub fn portable(self, portable: bool) -> Self {
+        Self { portable, ..self }
+    }
+
+    /// Loads an exported folder, its YAML description, or a bare model.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Pipeline> {
+        load::load(self, || bundle::locate(path.as_ref(), self.allow_outside_paths))
+    }
+
+    /// Loads a folder's files from memory, each under its name in that folder. Nothing stays borrowed.
+    pub fn load_from_memory(&self, files: &[(&str, &[u8])]) -> Result<Pipeline> {
+        load::load(self, || bundle::locate_in(Files::in_memory(files)))
+    }
+
+    /// Describes what [`Self::load`] would load, as the JSON of `spinal inspect`. This also works for a
+    /// description whose models are missing.
+    pub fn inspect(&self, path: impl AsRef<Path>) -> Result<String> {
+        report::inspect(self, path.as_ref())
+    }
+}
