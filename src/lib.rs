@@ -8,6 +8,7 @@ mod import;
 mod limits;
 mod pipeline;
 mod plan;
+mod ptx;
 mod tensor;
 mod warp;
 

@@ -1,32 +1,115 @@
-//! The interface of a compiled Warp segment. Kernels are not compiled yet.
+//! Runs a Warp segment's operations on this CPU.
 
-use crate::error::{Message, Result, Status, bail};
+mod arrays;
+mod compile;
+mod sort;
 
-pub(crate) struct SegmentCompiler;
-pub(crate) enum CompiledSegment {}
-impl SegmentCompiler {
-    pub fn new(_: Option<u64>) -> Self {
-        Self
-    }
-    pub fn compile(&mut self, _: &crate::warp::Segment) -> Result<CompiledSegment> {
-        bail!(Unsupported, "Warp segments are not run yet")
-    }
-    pub fn module_times(&self) -> Vec<(String, std::time::Duration)> {
-        Vec::new()
-    }
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+pub(crate) use self::compile::SegmentCompiler;
+use crate::error::{Message, Status};
+use crate::ptx::Kernel;
+use crate::warp::ArrayOperation;
+
+/// A segment that is ready to run. Its code is freed with the last segment that shares it.
+pub(crate) struct CompiledSegment {
+    steps: Vec<Step>,
+    scratch_bytes: usize,
+    loop_budget: u64,
 }
+
+enum Step {
+    Launch {
+        name: String,
+        kernel: Arc<Kernel>,
+        arguments: Vec<u8>,
+    },
+    Array(ArrayOperation),
+    If {
+        condition: usize,
+        then: Vec<Step>,
+        otherwise: Vec<Step>,
+    },
+    /// Each turn takes `cost` from the budget. `name` says what is in the body.
+    While {
+        condition: usize,
+        body: Vec<Step>,
+        cost: u64,
+        name: String,
+    },
+}
+
+/// One top-level operation as it runs.
+struct Run<'a> {
+    memory: &'a mut [u8],
+    scratch: &'a mut [u8],
+    budget: u64,
+    log: &'a mut dyn FnMut(fmt::Arguments<'_>),
+    message: &'a mut Message,
+}
+
 impl CompiledSegment {
+    /// The scratch memory that [`Self::run`] needs, starting at a multiple of 64. Its contents do not matter.
     pub fn scratch_bytes(&self) -> usize {
-        match *self {}
+        self.scratch_bytes
     }
+
+    /// Runs the top-level operation `index`, with the processor in IEEE mode.
+    /// Makes no allocation, lock or system call, even when it fails.
     pub fn run(
         &self,
-        _: usize,
-        _: &mut [u8],
-        _: &mut [u8],
-        _: &mut dyn FnMut(std::fmt::Arguments<'_>),
-        _: &mut Message,
+        index: usize,
+        memory: &mut [u8],
+        scratch: &mut [u8],
+        log: &mut dyn FnMut(fmt::Arguments<'_>),
+        message: &mut Message,
     ) -> Result<(), Status> {
-        match *self {}
+        Run { memory, scratch, budget: self.loop_budget, log, message }.step(&self.steps[index])
     }
+}
+
+impl Run<'_> {
+    fn step(&mut self, step: &Step) -> Result<(), Status> {
+        match step {
+            Step::Launch { name, kernel, arguments } => kernel
+                .run(arguments, self.memory, self.scratch, &mut self.budget, self.log)
+                .map_err(|fault| self.message.fail(Status::TickFailed, format_args!("kernel '{name}' {fault}"))),
+            Step::Array(operation) => arrays::run(operation, self.memory, self.scratch, self.message),
+            Step::If { condition, then, otherwise } => {
+                self.steps(if self.holds(*condition) { then } else { otherwise })
+            }
+            Step::While { condition, body, cost, name } => {
+                while self.holds(*condition) {
+                    self.budget = self.budget.checked_sub(*cost).ok_or_else(|| {
+                        let remedy = "end the loop sooner, or raise the budget";
+                        self.message.fail(Status::TickFailed, format_args!("{name} ran past its loop budget; {remedy}"))
+                    })?;
+                    self.steps(body)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn steps(&mut self, steps: &[Step]) -> Result<(), Status> {
+        steps.iter().try_for_each(|step| self.step(step))
+    }
+
+    fn holds(&self, condition: usize) -> bool {
+        read::<i32>(self.memory, condition) != 0
+    }
+}
+
+fn read<T: Pod>(memory: &[u8], at: usize) -> T {
+    bytemuck::pod_read_unaligned(&memory[at..][..size_of::<T>()])
+}
+
+fn write<T: Pod>(memory: &mut [u8], at: usize, value: T) {
+    memory[at..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
 }

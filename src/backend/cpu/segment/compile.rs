@@ -1,0 +1,155 @@
+//! Compiles the kernels that segments launch.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{CompiledSegment, Step, sort};
+use crate::error::{Context, Result, ensure};
+use crate::ptx::{self, GLOBAL_BASE, Kernel, Program};
+use crate::warp::{self, ArrayOperation, Operation, Segment};
+
+/// Far more than fits in a control period, and used up by an endless loop in under a second or so.
+const DEFAULT_LOOP_BUDGET: u64 = 100_000_000;
+
+/// What each operation in a recorded `while` takes from the budget at least, for each turn.
+const LEAST_OPERATION_COST: u64 = 16;
+
+/// How many launches of one kernel get code of their own. Later ones read their arguments as they run, and share code.
+const MAX_SPECIALISATIONS: usize = 8;
+
+/// Compiles the segments of one pipeline, doing nothing twice.
+pub(crate) struct SegmentCompiler {
+    loop_budget: u64,
+    /// Made for the first launch, so that a pipeline without one pays nothing.
+    compiler: Option<ptx::Compiler>,
+    modules: Vec<ParsedModule>,
+}
+
+struct ParsedModule {
+    source: Arc<warp::Module>,
+    index: ptx::Module,
+    entries: HashMap<String, ParsedEntry>,
+    time: Duration,
+}
+
+struct ParsedEntry {
+    program: Program,
+    kernels: HashMap<ptx::Launch, Arc<Kernel>>,
+}
+
+impl SegmentCompiler {
+    /// `loop_budget` is how many loop turns one recorded operation may take, over all its threads.
+    pub fn new(loop_budget: Option<u64>) -> Self {
+        Self { loop_budget: loop_budget.unwrap_or(DEFAULT_LOOP_BUDGET), compiler: None, modules: Vec::new() }
+    }
+
+    pub fn compile(&mut self, segment: &Segment) -> Result<CompiledSegment> {
+        let steps = self.steps(&segment.operations, segment.memory_bytes)?;
+        Ok(CompiledSegment { scratch_bytes: scratch_bytes(&steps), steps, loop_budget: self.loop_budget })
+    }
+
+    /// The time spent so far on each distinct module, parsing included.
+    pub fn module_times(&self) -> Vec<(String, Duration)> {
+        self.modules.iter().map(|module| (module.source.name.clone(), module.time)).collect()
+    }
+
+    fn steps(&mut self, operations: &[Operation], memory_bytes: usize) -> Result<Vec<Step>> {
+        let step = |operation: &Operation| {
+            Ok(match *operation {
+                Operation::Launch(ref launch) => self
+                    .launch(launch, memory_bytes)
+                    .at(format_args!("kernel '{}' of module '{}'", launch.name, launch.module.name))?,
+                Operation::Array(ref operation) => Step::Array(operation.clone()),
+                Operation::If { condition, ref then, ref otherwise } => Step::If {
+                    condition,
+                    then: self.steps(then, memory_bytes)?,
+                    otherwise: self.steps(otherwise, memory_bytes)?,
+                },
+                Operation::While { condition, ref body } => {
+                    let inside = warp::flatten(body);
+                    let cost = inside
+                        .iter()
+                        .map(|operation| operation.work().max(LEAST_OPERATION_COST))
+                        .fold(1, u64::saturating_add);
+                    let name = match inside.iter().find(|operation| matches!(operation, Operation::Launch(_))) {
+                        Some(launch) => format!("the recorded 'while' around kernel '{}'", launch.name()),
+                        None => "a recorded 'while'".into(),
+                    };
+                    Step::While { condition, body: self.steps(body, memory_bytes)?, cost, name }
+                }
+            })
+        };
+        operations.iter().map(step).collect()
+    }
+
+    fn launch(&mut self, launch: &warp::Launch, memory_bytes: usize) -> Result<Step> {
+        let start = Instant::now();
+        let same = |module: &ParsedModule| {
+            Arc::ptr_eq(&module.source, &launch.module) || module.source.ptx == launch.module.ptx
+        };
+        let position = self.modules.iter().position(same).unwrap_or(self.modules.len());
+        if position == self.modules.len() {
+            let (source, index) = (launch.module.clone(), ptx::Module::parse(&launch.module.ptx)?);
+            self.modules.push(ParsedModule { source, index, entries: HashMap::new(), time: Duration::ZERO });
+        }
+        let module = &mut self.modules[position];
+        let ParsedEntry { program, kernels } = match module.entries.entry(launch.entry.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(ParsedEntry { program: module.index.program(&launch.entry)?, kernels: HashMap::new() })
+            }
+        };
+
+        let arguments = program.pack(&launch.arguments(GLOBAL_BASE))?;
+        let mut fixed = ptx::Launch {
+            grid: launch.grid,
+            block: [launch.block_dim, 1, 1],
+            dynamic_shared_bytes: launch.shared_bytes,
+            memory_base: GLOBAL_BASE,
+            memory_bytes,
+            arguments: Some(arguments.clone()),
+        };
+        if kernels.len() >= MAX_SPECIALISATIONS && !kernels.contains_key(&fixed) {
+            fixed.arguments = None;
+        }
+        let kernel = match kernels.entry(fixed) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => {
+                let compiler = self.compiler.take().map_or_else(ptx::Compiler::new, Ok)?;
+                let kernel = self.compiler.insert(compiler).compile(program, entry.key())?;
+                entry.insert(Arc::new(kernel)).clone()
+            }
+        };
+        refuse_handles(&kernel, program, &arguments)?;
+        module.time += start.elapsed();
+        Ok(Step::Launch { name: launch.name.clone(), kernel, arguments })
+    }
+}
+
+/// A kernel takes the id of a mesh or the like as a plain `uint64`, so the capture does not mark it. But the id is a
+/// pointer of the process that made the capture, and shows when the kernel reads through it.
+fn refuse_handles(kernel: &Kernel, program: &Program, arguments: &[u8]) -> Result<()> {
+    const LEAST_HOST_ADDRESS: u64 = 1 << 32;
+    const LARGEST_DESCRIPTOR: u64 = 1 << 12;
+    for (index, parameter) in program.parameters().iter().enumerate() {
+        let mut words = arguments[parameter.clone()].as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        let is_read_through =
+            |id: u64| kernel.stray_addresses().iter().any(|address| address.wrapping_sub(id) < LARGEST_DESCRIPTOR);
+        let holds_handle = words.any(|word| word >= LEAST_HOST_ADDRESS && is_read_through(word));
+        ensure!(!holds_handle, Unsupported, "argument {index} holds {}", warp::HANDLE);
+    }
+    Ok(())
+}
+
+fn scratch_bytes(steps: &[Step]) -> usize {
+    let of = |step: &Step| match step {
+        Step::Launch { kernel, .. } => kernel.scratch_bytes(),
+        Step::Array(ArrayOperation::Sort(sort)) => sort::scratch_bytes(sort),
+        Step::Array(_) => 0,
+        Step::If { then, otherwise, .. } => scratch_bytes(then).max(scratch_bytes(otherwise)),
+        Step::While { body, .. } => scratch_bytes(body),
+    };
+    steps.iter().map(of).max().unwrap_or(0)
+}

@@ -1,0 +1,158 @@
+//! A program's control flow: its basic blocks, the registers that are live into each, and its loops.
+
+use std::ops::Range;
+
+use super::program::{BUDGET, Program, Register};
+use crate::error::{Result, ensure};
+
+/// Bounds the memory that a damaged or enormous kernel can take.
+const MAX_LIVE_PAIRS: usize = 8 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Block {
+    pub instructions: Range<usize>,
+    pub predecessors: Vec<usize>,
+    /// The registers whose values on entry may be read later.
+    pub live: Vec<Register>,
+}
+
+/// The reachable blocks in reverse postorder: an edge goes to an earlier block, or the same, only to close a loop.
+#[derive(Debug)]
+pub(super) struct Flow {
+    pub blocks: Vec<Block>,
+    /// For each instruction that starts a reachable block, that block.
+    block_at: Vec<usize>,
+}
+
+/// What may happen between one visit to a loop's first block and the next.
+#[derive(Debug)]
+pub(super) struct Loop {
+    /// For each live register of that block, whether it may be written.
+    pub written: Vec<bool>,
+    pub waits: bool,
+    /// The loop can be entered elsewhere too, so nothing is known at its first block.
+    pub irreducible: bool,
+}
+
+impl Flow {
+    pub fn new(program: &Program) -> Result<Self> {
+        let instructions = &program.instructions;
+        let mut starts = vec![false; instructions.len() + 1];
+        for (index, instruction) in instructions.iter().enumerate() {
+            for target in instruction.targets() {
+                (starts[target], starts[index + 1]) = (true, true);
+            }
+            starts[index + 1] |= !instruction.falls_through() || instruction.opcode.waits();
+        }
+        let end_of = |start: usize| (start + 1..).find(|&index| starts[index]).expect("the last instruction exits");
+        let successors = |end: usize| {
+            let last = &instructions[end - 1];
+            last.targets().chain(last.falls_through().then_some(end))
+        };
+
+        let mut seen = vec![false; instructions.len()];
+        let mut postorder = Vec::new();
+        let visit = |start: usize| (start..end_of(start), successors(end_of(start)));
+        let mut stack = vec![visit(0)];
+        while let Some((span, next)) = stack.last_mut() {
+            match next.next() {
+                Some(start) if !std::mem::replace(&mut seen[start], true) => stack.push(visit(start)),
+                Some(_) => {}
+                None => {
+                    postorder.push(Block { instructions: span.clone(), ..Block::default() });
+                    stack.pop();
+                }
+            }
+        }
+        postorder.reverse();
+
+        let mut flow = Self { blocks: postorder, block_at: vec![0; instructions.len()] };
+        for (index, block) in flow.blocks.iter().enumerate() {
+            flow.block_at[block.instructions.start] = index;
+        }
+        for index in 0..flow.blocks.len() {
+            for start in successors(flow.blocks[index].instructions.end) {
+                flow.blocks[flow.block_at[start]].predecessors.push(index);
+            }
+        }
+        flow.find_live_registers(program)?;
+        Ok(flow)
+    }
+
+    /// The block that starts at an instruction.
+    pub fn block_at(&self, instruction: usize) -> usize {
+        self.block_at[instruction]
+    }
+
+    /// Walks back from each read of a register to the writes that reach it.
+    fn find_live_registers(&mut self, program: &Program) -> Result<()> {
+        const NONE: usize = usize::MAX;
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        let mut written_in = vec![NONE; program.registers.len()];
+        for (index, block) in self.blocks.iter_mut().enumerate() {
+            block.live.push(BUDGET);
+            for instruction in &program.instructions[block.instructions.clone()] {
+                reads.extend(instruction.read().filter(|&read| written_in[read] != index).map(|read| (read, index)));
+                for register in instruction.written() {
+                    written_in[register] = index;
+                    writes.push((register, index));
+                }
+            }
+        }
+        reads.sort_unstable();
+        writes.sort_unstable();
+
+        let mut writes = writes.into_iter().peekable();
+        let mut last_written = vec![NONE; self.blocks.len()];
+        let (mut pending, mut pairs) = (Vec::new(), 0);
+        for (register, reader) in reads {
+            while let Some((written, block)) = writes.next_if(|&(written, _)| written <= register) {
+                last_written[block] = written;
+            }
+            pending.push(reader);
+            while let Some(index) = pending.pop() {
+                let block = &mut self.blocks[index];
+                if block.live.last() != Some(&register) {
+                    block.live.push(register);
+                    pending.extend(block.predecessors.iter().filter(|&&before| last_written[before] != register));
+                    pairs += block.predecessors.len();
+                }
+            }
+            ensure!(
+                pairs <= MAX_LIVE_PAIRS,
+                LimitExceeded,
+                "too many registers live across its branches; split the kernel"
+            );
+        }
+        Ok(())
+    }
+
+    /// Describes the loop that starts at block `header`.
+    pub fn loop_at(&self, header: usize, program: &Program) -> Loop {
+        let Block { predecessors, live, .. } = &self.blocks[header];
+        let mut found =
+            Loop { written: live.iter().map(|&live| live == BUDGET).collect(), waits: false, irreducible: false };
+        let mut inside = std::collections::HashSet::new();
+        let mut pending: Vec<usize> = predecessors.iter().copied().filter(|&latch| latch >= header).collect();
+        pending.push(header);
+        while let Some(index) = pending.pop() {
+            // The first block of a loop with one entrance comes before all its others.
+            if index < header {
+                return Loop { written: vec![true; live.len()], waits: false, irreducible: true };
+            }
+            if !inside.insert(index) {
+                continue;
+            }
+            for instruction in &program.instructions[self.blocks[index].instructions.clone()] {
+                found.waits |= instruction.opcode.waits();
+                for position in instruction.written().filter_map(|register| live.binary_search(&register).ok()) {
+                    found.written[position] = true;
+                }
+            }
+            if index != header {
+                pending.extend(&self.blocks[index].predecessors);
+            }
+        }
+        found
+    }
+}

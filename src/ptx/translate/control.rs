@@ -1,0 +1,145 @@
+//! Branches, and the merging of what is known where they meet.
+
+use cranelift_codegen::ir::{self, condcodes::IntCC};
+
+use super::registers::Slot;
+use super::{Translator, long, machine_type, unsupported_form};
+use crate::error::Result;
+use crate::ptx::builder::Value;
+use crate::ptx::isa::{Opcode, Type};
+use crate::ptx::program::{BUDGET, Instruction, Operand, Register};
+use crate::ptx::range::Range;
+use crate::ptx::run::Cause;
+
+/// A way into a block of the program that has not been translated yet.
+pub(super) struct Edge {
+    /// Lacks its last instruction, which is added once all the edges are known.
+    from: ir::Block,
+    /// The slot of each live register.
+    slots: Vec<Slot>,
+}
+
+/// A block whose parameters are the values of some registers.
+#[derive(Clone)]
+pub(super) struct Header {
+    block: ir::Block,
+    /// Each parameter's position among the live registers, and its type.
+    parameters: Vec<(usize, ir::Type)>,
+}
+
+impl Translator<'_> {
+    pub(super) fn control(&mut self, instruction: &Instruction) -> Result<()> {
+        match (instruction.opcode, &instruction.operands[..]) {
+            (Opcode::Bra, &[Operand::Label(target)]) => self.go_to(target),
+            (Opcode::Bra, &[Operand::Label(target), ref guard]) => {
+                let next = self.flow.blocks[self.current].instructions.end;
+                let condition = self.read(guard, Type::Pred)?;
+                if let Some(taken) = condition.known() {
+                    self.go_to(if taken != 0 { target } else { next });
+                    return Ok(());
+                }
+                let sides = [(self.b.new_block(), target), (self.b.new_block(), next)];
+                self.b.branch(condition, sides[0].0, sides[1].0);
+                self.go_to_each(sides);
+            }
+            (Opcode::Brx, _) => {
+                let index = self.source(instruction, 0)?;
+                let blocks: Vec<ir::Block> = instruction.targets().map(|_| self.b.new_block()).collect();
+                let beyond = self.b.new_cold_block();
+                self.b.switch(index, &blocks, beyond);
+                self.b.block = beyond;
+                self.fail(Cause::Trap, long(0));
+                self.go_to_each(blocks.into_iter().zip(instruction.targets()));
+            }
+            (Opcode::Exit, _) => self.exit(),
+            (Opcode::Trap, _) => self.fail(Cause::Trap, long(0)),
+            _ => return Err(unsupported_form()),
+        }
+        Ok(())
+    }
+
+    fn go_to_each(&mut self, sides: impl IntoIterator<Item = (ir::Block, usize)>) {
+        for (block, target) in sides {
+            self.b.block = block;
+            self.go_to(target);
+        }
+    }
+
+    /// Leaves the current block for the one that starts at `instruction`. The slots stay as they are.
+    pub(super) fn go_to(&mut self, instruction: usize) {
+        let target = self.flow.block_at(instruction);
+        let live = &self.flow.blocks[target].live;
+        let mut edge = Edge { from: self.b.block, slots: live.iter().map(|&register| self.slot(register)).collect() };
+        if target > self.current {
+            return self.edges[target].push(edge);
+        }
+        let Some(header) = self.headers[target].clone() else { return self.missed_loops.push(target) };
+        let budget = self.get(BUDGET);
+        let has_budget = self.b.compare(IntCC::NotEqual, budget, long(0));
+        self.fail_unless(has_budget, Cause::Budget, long(0));
+        edge.slots[BUDGET] = Slot::Held(self.b.sub(budget, long(1)));
+        edge.from = self.b.block;
+        self.finish_edge(&edge, &header, live);
+    }
+
+    fn finish_edge(&mut self, edge: &Edge, header: &Header, live: &[Register]) {
+        self.b.block = edge.from;
+        let argument = |&(position, ty): &(usize, ir::Type)| {
+            let value = self.hold(live[position], edge.slots[position]);
+            self.b.cast(value, ty)
+        };
+        let arguments: Vec<Value> = header.parameters.iter().map(argument).collect();
+        self.b.jump(header.block, &arguments);
+    }
+
+    /// Starts a block of the program from the edges into it. Returns false if it cannot be reached.
+    pub(super) fn enter(&mut self, index: usize, repeats: bool) -> bool {
+        let edges = std::mem::take(&mut self.edges[index]);
+        let repeated = repeats.then(|| self.flow.loop_at(index, self.task.program));
+        if edges.is_empty() && !repeated.as_ref().is_some_and(|repeated| repeated.irreducible) {
+            return false;
+        }
+        self.current = index;
+        let live = &self.flow.blocks[index].live;
+        if let ([edge], None) = (&edges[..], &repeated) {
+            self.b.block = edge.from;
+            live.iter().zip(&edge.slots).for_each(|(&register, &slot)| self.set_slot(register, slot));
+            return true;
+        }
+
+        let mut header = Header { block: self.b.new_block(), parameters: Vec::new() };
+        for (position, &register) in live.iter().enumerate() {
+            let slots = || edges.iter().map(|edge| edge.slots[position]);
+            let computed = slots().find(|slot| slot.range().constant().is_none());
+            let ty = computed.map_or(machine_type(self.task.program.registers[register]), Slot::ty);
+            let changes = repeated.as_ref().is_some_and(|repeated| repeated.written[position]);
+            let range = slots().map(Slot::range).reduce(Range::union).filter(|_| !changes);
+            // After a wait, nothing that was computed before it is at hand.
+            let crosses_wait = repeated.as_ref().is_some_and(|repeated| repeated.waits);
+            let slot = match range {
+                Some(Range { low, high }) if low == high => Slot::Held(Value::constant(ty, low)),
+                Some(_) if !crosses_wait && slots().all(|slot| slot == edges[0].slots[position]) => {
+                    edges[0].slots[position]
+                }
+                Some(range) if crosses_wait || slots().any(|slot| matches!(slot, Slot::Saved(..))) => {
+                    for edge in &edges {
+                        self.b.block = edge.from;
+                        self.save(register, edge.slots[position]);
+                    }
+                    Slot::Saved(ty, range)
+                }
+                _ => {
+                    header.parameters.push((position, ty));
+                    Slot::Held(self.b.parameter(header.block, ty).within(range.unwrap_or(Range::any(ty.bits()))))
+                }
+            };
+            self.set_slot(register, slot);
+        }
+        for edge in &edges {
+            self.finish_edge(edge, &header, live);
+        }
+        self.b.block = header.block;
+        self.headers[index] = repeats.then_some(header);
+        true
+    }
+}

@@ -1,0 +1,203 @@
+//! Translates a program, for one launch, into a Cranelift function.
+//!
+//! Blocks are visited in order, carrying what is known about each register, so a branch that the launch decides costs
+//! nothing and its other side is never translated. A loop is first assumed to run once, as a grid-stride loop usually
+//! does; if its backward branch turns out to be possible, translation starts again knowing that.
+
+mod bits;
+mod compare;
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod memory;
+mod registers;
+mod threads;
+mod wait;
+
+use cranelift_codegen::ir;
+
+use self::control::{Edge, Header};
+use self::registers::Registers;
+use self::threads::Thread;
+use super::builder::{Builder, Value};
+use super::flow::Flow;
+use super::isa::{Opcode, Type};
+use super::parse::quote;
+use super::program::Instruction;
+use super::run::{Cause, Wait};
+use super::space::Layout;
+use super::{Launch, Program};
+use crate::error::{Context, Error, Result, error};
+
+/// Each pass finds the loops that those of the last pass uncover. After these, every loop is taken to repeat.
+const HOPEFUL_PASSES: usize = 4;
+
+/// What a translation is of.
+#[derive(Clone, Copy)]
+pub(super) struct Task<'a> {
+    pub program: &'a Program,
+    pub launch: &'a Launch,
+    pub layout: &'a Layout,
+    /// Takes a pointer to a [`Frame`](super::run::Frame). Returns 0, or 1 more than an index into `faults`.
+    pub signature: &'a ir::Signature,
+}
+
+/// What the runner must know about a translated function.
+#[derive(Debug, Default)]
+pub(super) struct Sites {
+    /// Each way to fail, and its line.
+    pub faults: Vec<(Cause, u32)>,
+    /// Each place where a thread may wait, and its line.
+    pub waits: Vec<(Wait, u32)>,
+    /// The constant addresses that are accessed, but lie in no window.
+    pub stray_addresses: Vec<u64>,
+    /// The memory that waiting threads need for their registers.
+    pub saved_bytes: usize,
+}
+
+struct Translator<'a> {
+    task: Task<'a>,
+    flow: &'a Flow,
+    b: Builder,
+    sites: Sites,
+    registers: Registers,
+    thread: Thread,
+    /// The block of the program that is being translated, and the line in it.
+    current: usize,
+    line: u32,
+    /// For each block of the program: the edges into it so far, and what it expects if it starts a loop.
+    edges: Vec<Vec<Edge>>,
+    headers: Vec<Option<Header>>,
+    /// The blocks that were taken not to start a loop, wrongly.
+    missed_loops: Vec<usize>,
+    /// Where a thread goes on after each of `sites.waits`.
+    resumes: Vec<ir::Block>,
+}
+
+pub(super) fn translate(task: Task<'_>) -> Result<(ir::Function, Sites)> {
+    let flow = Flow::new(task.program)?;
+    let last_block_threads = threads::needed_in_last_block(task, &flow);
+    let mut repeats = vec![false; flow.blocks.len()];
+    for pass in 1.. {
+        let mut translator = Translator::new(task, &flow);
+        let loops = translator.open_thread_loops(last_block_threads);
+        translator.blocks(&repeats)?;
+        if translator.missed_loops.is_empty() {
+            translator.close_thread_loops(loops)?;
+            return Ok((translator.b.function, translator.sites));
+        }
+        for (index, block) in flow.blocks.iter().enumerate().filter(|_| pass == HOPEFUL_PASSES) {
+            repeats[index] = block.predecessors.iter().any(|&latch| latch >= index);
+        }
+        for header in translator.missed_loops {
+            repeats[header] = true;
+        }
+    }
+    unreachable!("a pass that knows every loop misses none")
+}
+
+impl<'a> Translator<'a> {
+    fn new(task: Task<'a>, flow: &'a Flow) -> Self {
+        let mut b = Builder::new(task.signature.clone());
+        Self {
+            task,
+            flow,
+            thread: Thread::new(&mut b),
+            b,
+            sites: Sites::default(),
+            registers: Registers::new(task.program),
+            current: 0,
+            line: 0,
+            edges: flow.blocks.iter().map(|_| Vec::new()).collect(),
+            headers: flow.blocks.iter().map(|_| None).collect(),
+            missed_loops: Vec::new(),
+            resumes: Vec::new(),
+        }
+    }
+
+    fn blocks(&mut self, repeats: &[bool]) -> Result<()> {
+        let program = self.task.program;
+        for (index, block) in self.flow.blocks.iter().enumerate() {
+            if index > 0 && !self.enter(index, repeats[index]) {
+                continue;
+            }
+            let instructions = &program.instructions[block.instructions.clone()];
+            for instruction in instructions {
+                if let Err(error) = self.instruction(instruction) {
+                    return Err(error).at(quote(&program.text, instruction.line));
+                }
+            }
+            if instructions.last().is_some_and(|last| last.falls_through() && last.opcode != Opcode::Bra) {
+                self.go_to(block.instructions.end);
+            }
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, instruction: &Instruction) -> Result<()> {
+        use Opcode::*;
+        self.line = instruction.line;
+        let result = match instruction.opcode {
+            Bra | Brx | Ret | Exit | Trap => return self.control(instruction),
+            Bar | Shfl | Vote | Match | Redux | ActiveMask => return self.wait(instruction),
+            Ld => return self.load(instruction),
+            St => return self.store(instruction),
+            Atom | Red => return self.atomic(instruction),
+            Call => return self.print(instruction),
+            Mov => return self.mov(instruction),
+            SetP => return self.set_predicate(instruction),
+            Nop => return Ok(()),
+            Cvta => self.source(instruction, 1)?,
+            IsSpaceP => self.is_in_space(instruction)?,
+            Set => self.set(instruction)?,
+            SelP | Slct => self.choose(instruction)?,
+            Cvt => self.convert(instruction)?,
+            TestP => self.test_float(instruction)?,
+            _ if instruction.ty.is_float() => self.float(instruction)?,
+            And | Or | Xor | Not | CNot | Lop3 | Shl | Shr | Shf | Popc | Clz | Bfind | Brev | Bfe | Bfi | Bmsk
+            | Szext | Prmt => self.bitwise(instruction)?,
+            _ => self.integer(instruction)?,
+        };
+        self.write(&instruction.operands[0], result, instruction.ty.is_signed())
+    }
+
+    /// Ends the launch. `detail` completes an address.
+    fn fail(&mut self, cause: Cause, detail: Value) {
+        self.sites.faults.push((cause, self.line));
+        let site = Value::constant(ir::types::I32, self.sites.faults.len() as u64);
+        self.b.jump(self.thread.failed, &[site, detail]);
+    }
+
+    fn fail_unless(&mut self, condition: Value, cause: Cause, detail: Value) {
+        let (failed, passed) = (self.b.new_cold_block(), self.b.new_block());
+        self.b.branch(condition, passed, failed);
+        self.b.block = failed;
+        self.fail(cause, detail);
+        self.b.block = passed;
+    }
+}
+
+/// The Cranelift type that holds a value of this type. Half-precision floats are held as their bits.
+fn machine_type(ty: Type) -> ir::Type {
+    match ty {
+        Type::F32 => ir::types::F32,
+        Type::F64 => ir::types::F64,
+        _ => ir::Type::int(ty.bits() as u16).expect("every type is 8 to 64 bits wide"),
+    }
+}
+
+fn int(value: u64) -> Value {
+    Value::constant(ir::types::I32, value)
+}
+
+fn long(value: u64) -> Value {
+    Value::constant(ir::types::I64, value)
+}
+
+fn unsupported_form() -> Error {
+    error!(
+        Unsupported,
+        "this form of the instruction is not supported on the CPU; change the kernel, or run it on a GPU"
+    )
+}

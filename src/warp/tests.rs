@@ -1,0 +1,1 @@
+//! Writes captures, and reads them back.
