@@ -81,6 +81,13 @@ pub enum Status {
     DeviceFault = 24,
 }
 
+impl Status {
+    /// A result as C sees it: 0 for success.
+    pub(crate) fn code(result: Result<(), Self>) -> i32 {
+        result.err().map_or(0, |status| status as i32)
+    }
+}
+
 /// A failed set-up call: a [`Status`], and a message that names the place, the cause and the remedy.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]

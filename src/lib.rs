@@ -2,18 +2,34 @@
 
 mod backend;
 mod bundle;
+mod control;
 mod error;
+mod ffi;
 mod graph;
 mod import;
+mod instance;
 mod limits;
 mod pipeline;
 mod plan;
 mod ptx;
+mod telemetry;
 mod tensor;
+mod trace;
 mod warp;
 
 pub use bundle::{Axis, Port};
+pub use control::{
+    Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, RealTimeReport, Request, Sampling, Setting,
+    Statistics, Ticket, Writer,
+};
 pub use error::{Error, Result, Status};
 pub use import::Engine;
+pub use instance::{
+    Action, BINDING_SETS, Cause, CudaSync, Fault, Guards, Instance, Mapping, Operation, Profile, RecordOptions,
+    StepProfile, Values,
+};
 pub use pipeline::{Device, LoadOptions, Pipeline};
-pub use tensor::DType;
+pub use plan::StepKind;
+pub use telemetry::{Distribution, RecordingStatistics};
+pub use tensor::{DType, Element, Tensor, dlpack};
+pub use trace::{Mismatch, Tolerance, Trace, Verification};

@@ -90,7 +90,7 @@ impl Pipeline {
     }
 
     /// Identifies the models, their ports and their wiring. It does not depend on how they were planned.
-    pub(crate) fn fingerprint(&self) -> [u8; 32] {
+    pub fn fingerprint(&self) -> [u8; 32] {
         self.0.fingerprint
     }
 

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arena::Arena;
+pub use step::StepKind;
 pub(crate) use step::*;
 
 use crate::error::Result;

@@ -146,11 +146,28 @@ pub(crate) struct StepLabel {
     pub kind: StepKind,
 }
 
+/// The kind of work that a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StepKind {
+#[non_exhaustive]
+pub enum StepKind {
     /// A Warp kernel, or another recorded computation.
     Kernel,
+    /// Moving values.
     Copy,
+    /// Setting memory to a constant.
     Fill,
+    /// An operator of a network.
     Network,
+}
+
+impl StepKind {
+    /// `kernel`, `copy`, `fill` or `network`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Kernel => "kernel",
+            Self::Copy => "copy",
+            Self::Fill => "fill",
+            Self::Network => "network",
+        }
+    }
 }

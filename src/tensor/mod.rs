@@ -1,8 +1,14 @@
 //! Element types and DLPack descriptors.
 
 mod codes;
+mod descriptor;
+pub mod dlpack;
 mod dtype;
 mod element;
+mod values;
+mod view;
 
+pub use descriptor::{Element, Tensor};
 pub use dtype::DType;
 pub(crate) use element::{Bool, Scalar, with_scalar};
+pub(crate) use view::{Order, Sink, Source, Target};

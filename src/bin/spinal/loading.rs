@@ -1,0 +1,98 @@
+//! The flags of every subcommand that loads a pipeline.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use spinal::{Device, Engine, LoadOptions, Pipeline};
+
+use crate::Result;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum EngineName {
+    /// Spinal itself, and ONNX Runtime for what it cannot run
+    Auto,
+    /// Spinal alone: refuse a pipeline that would not be real-time
+    Native,
+    /// ONNX Runtime
+    Ort,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Loading {
+    /// A LEAPP export's folder, its YAML file, or a bare model
+    pub path: PathBuf,
+    /// What runs the networks
+    #[arg(long, value_enum, default_value = "auto", help_heading = "Loading")]
+    engine: EngineName,
+    /// Where to run: cpu, cuda or cuda:N
+    #[arg(long, default_value = "cpu", value_parser = device, help_heading = "Loading")]
+    pub device: Device,
+    /// The length of a bare model's symbolic batch axis [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Loading")]
+    batch: Option<usize>,
+    /// Feed a bare model's output to one of its inputs at the next tick; may be repeated
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = pair, help_heading = "Loading")]
+    feedback: Vec<(String, String)>,
+    /// ONNX Runtime's library [default: SPINAL_ORT_LIBRARY, then beside spinal, then the system's]
+    #[arg(long, value_name = "FILE", help_heading = "Loading")]
+    ort_library: Option<PathBuf>,
+    /// How often the loops of one Warp operation may turn before its tick fails
+    #[arg(long, value_name = "N", help_heading = "Loading")]
+    loop_budget: Option<u64>,
+    /// Let a description or a model name files outside its own folder
+    #[arg(long, help_heading = "Loading")]
+    allow_outside_paths: bool,
+    /// Run networks without SIMD instructions
+    #[arg(long, help_heading = "Loading")]
+    portable: bool,
+}
+
+fn device(text: &str) -> Result<Device, &'static str> {
+    match text {
+        "cpu" => Some(Device::Cpu),
+        "cuda" => Some(Device::Cuda(0)),
+        _ => text.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Device::Cuda),
+    }
+    .ok_or("use cpu, cuda or cuda:N")
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (output, input) = text.split_once('=').ok_or("use OUTPUT=INPUT, such as h_out=h_in")?;
+    Ok((output.into(), input.into()))
+}
+
+/// Parses a number above zero, such as a rate or a time.
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (1e-9..=1e9).contains(number)).ok_or("use a number above 0, up to 1e9")
+}
+
+/// Parses a number that may also be zero.
+pub fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number| (0.0..=1e9).contains(number)).ok_or("use a number from 0 to 1e9")
+}
+
+impl Loading {
+    pub fn options(&self) -> LoadOptions {
+        let engine = match self.engine {
+            EngineName::Auto => Engine::Auto,
+            EngineName::Native => Engine::Native,
+            EngineName::Ort => Engine::Ort,
+        };
+        let mut options = LoadOptions::new().engine(engine).device(self.device);
+        options = options.allow_outside_paths(self.allow_outside_paths).portable(self.portable);
+        options = self.batch.into_iter().fold(options, LoadOptions::batch);
+        options = self.loop_budget.into_iter().fold(options, LoadOptions::loop_budget);
+        options = self.ort_library.iter().fold(options, |options, path| options.ort_library(path));
+        self.feedback.iter().fold(options, |options, (output, input)| options.feedback(output, input))
+    }
+
+    pub fn load(&self) -> Result<Pipeline> {
+        Ok(self.options().load(&self.path)?)
+    }
+
+    /// The flags that change what work loading does.
+    pub fn work(&self) -> serde_json::Value {
+        let engine = self.engine.to_possible_value().map(|name| name.get_name().to_owned());
+        serde_json::json!({ "engine": engine, "device": self.device.to_string(), "batch": self.batch, "portable": self.portable })
+    }
+}

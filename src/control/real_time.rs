@@ -1,0 +1,148 @@
+//! Priority, affinity and locked memory for the loop's thread.
+
+use std::io;
+
+use crate::error::{Result, bail, ensure};
+
+/// Whether one real-time setting took effect.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Setting {
+    /// It was not asked for, or the loop has not started.
+    #[default]
+    NotAsked,
+    /// It is in effect.
+    Applied,
+    /// The system refused it. The text says why, and what permission is missing.
+    Refused(String),
+}
+
+/// What became of a loop's real-time settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct RealTimeReport {
+    pub priority: Setting,
+    pub affinity: Setting,
+    pub locked_memory: Setting,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Wishes {
+    pub priority: Option<i32>,
+    pub cpus: Vec<usize>,
+    pub locks_memory: bool,
+    pub is_required: bool,
+}
+
+/// The thread's earlier settings. Dropping this, on the same thread, restores them.
+pub(super) struct Earlier {
+    scheduling: Option<(i32, libc::sched_param)>,
+    cpus: Option<libc::cpu_set_t>,
+    timer_slack: i32,
+}
+
+impl Wishes {
+    pub fn check(&self) -> Result<()> {
+        if let Some(priority) = self.priority {
+            ensure!((1..=99).contains(&priority), InvalidArgument, "the priority is {priority}, not 1 to 99");
+        }
+        if let Some(cpu) = self.cpus.iter().find(|&&cpu| cpu >= libc::CPU_SETSIZE as usize) {
+            bail!(InvalidArgument, "there is no CPU {cpu}");
+        }
+        Ok(())
+    }
+
+    /// Applies the wishes to the calling thread.
+    pub fn apply(&self) -> (RealTimeReport, Earlier) {
+        // SAFETY: these calls take only numbers. Slack would let the kernel add 50 µs to every sleep.
+        let timer_slack = unsafe {
+            let slack = libc::prctl(libc::PR_GET_TIMERSLACK);
+            libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong);
+            slack
+        };
+        let mut earlier = Earlier { scheduling: None, cpus: None, timer_slack };
+        let outcome = |result: Result<(), String>| result.map_or_else(Setting::Refused, |()| Setting::Applied);
+        let mut report = RealTimeReport::default();
+        if !self.cpus.is_empty() {
+            report.affinity = outcome(pin(&self.cpus).map(|cpus| earlier.cpus = Some(cpus)).map_err(|cause| {
+                format!(
+                    "CPUs {:?} were refused: {cause}; name CPUs that are online and in the process's cpuset",
+                    self.cpus
+                )
+            }));
+        }
+        if self.locks_memory {
+            // SAFETY: the call takes only flags.
+            report.locked_memory = outcome(checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) }).map_err(
+                |cause| format!("locking memory was refused: {cause}; it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l)"),
+            ));
+        }
+        if let Some(priority) = self.priority {
+            report.priority = outcome(raise(priority).map(|old| earlier.scheduling = Some(old)).map_err(|cause| {
+                format!(
+                    "SCHED_FIFO priority {priority} was refused: {cause}; it needs CAP_SYS_NICE, or an rtprio limit \
+                     (ulimit -r) of at least {priority}"
+                )
+            }));
+        }
+        (report, earlier)
+    }
+}
+
+impl RealTimeReport {
+    pub(crate) fn refusals(&self) -> Vec<&str> {
+        let settings = [&self.priority, &self.affinity, &self.locked_memory].into_iter();
+        settings
+            .filter_map(|setting| if let Setting::Refused(text) = setting { Some(text.as_str()) } else { None })
+            .collect()
+    }
+}
+
+fn checked(result: i32) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Returns the earlier CPUs.
+fn pin(cpus: &[usize]) -> io::Result<libc::cpu_set_t> {
+    // SAFETY: a set is plain bits, the CPUs were checked to fit in it, and each call gets its true size.
+    unsafe {
+        let [mut earlier, mut wanted, mut granted]: [libc::cpu_set_t; 3] = std::mem::zeroed();
+        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut wanted));
+        checked(libc::sched_getaffinity(0, size_of_val(&earlier), &mut earlier))?;
+        checked(libc::sched_setaffinity(0, size_of_val(&wanted), &wanted))?;
+        // The kernel quietly leaves out CPUs that it does not allow, as long as one remains.
+        checked(libc::sched_getaffinity(0, size_of_val(&granted), &mut granted))?;
+        if !libc::CPU_EQUAL(&wanted, &granted) {
+            libc::sched_setaffinity(0, size_of_val(&earlier), &earlier);
+            return Err(io::Error::other("not all of them are available"));
+        }
+        Ok(earlier)
+    }
+}
+
+/// Returns the earlier policy and priority.
+fn raise(priority: i32) -> io::Result<(i32, libc::sched_param)> {
+    let mut earlier = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the parameters outlive the calls.
+    unsafe {
+        let policy = libc::sched_getscheduler(0);
+        checked(policy.min(libc::sched_getparam(0, &mut earlier)))?;
+        checked(libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: priority }))?;
+        Ok((policy, earlier))
+    }
+}
+
+impl Drop for Earlier {
+    fn drop(&mut self) {
+        // SAFETY: the parameters outlive the calls, and are what the system itself reported.
+        unsafe {
+            if let Some((policy, parameter)) = &self.scheduling {
+                libc::sched_setscheduler(0, *policy, parameter);
+            }
+            if let Some(cpus) = &self.cpus {
+                libc::sched_setaffinity(0, size_of_val(cpus), cpus);
+            }
+            libc::prctl(libc::PR_SET_TIMERSLACK, self.timer_slack.max(0) as libc::c_ulong);
+        }
+    }
+}

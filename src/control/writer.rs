@@ -1,0 +1,157 @@
+//! Hands a set of inputs to a loop from another thread.
+
+use std::sync::Arc;
+
+use super::Shared;
+use super::mailbox::{Receiver, Sender, mailbox};
+use crate::bundle::Port;
+use crate::error::{Message, Result, Status};
+use crate::instance::{Instance, Mapping, Packing, Side};
+use crate::telemetry::{Counter, touched};
+use crate::tensor::{Element, Source, Tensor};
+
+struct Commit {
+    bytes: Box<[u8]>,
+    time: i64,
+    sequence: u64,
+}
+
+/// What both ends know. Inputs belong to a writer for as long as it keeps its lease.
+struct Layout {
+    inputs: Vec<usize>,
+    packing: Packing,
+    latched: Counter,
+}
+
+/// Where an input's next values come from.
+enum Origin {
+    Nowhere,
+    Written,
+    Bound(Box<Source<'static>>),
+}
+
+/// The only writer of some of a loop's inputs. Each commit replaces all of them at once, and never waits.
+pub struct Writer {
+    shared: Arc<Shared>,
+    layout: Arc<Layout>,
+    sender: Sender<Commit>,
+    origins: Vec<Origin>,
+    written: Box<[u8]>,
+    sequence: u64,
+    _lease: Arc<()>,
+    pub(crate) message: Message,
+}
+
+/// The loop's end.
+pub(super) struct Inbox {
+    layout: Arc<Layout>,
+    receiver: Receiver<Commit>,
+}
+
+impl Writer {
+    pub(super) fn new(shared: &Arc<Shared>, inputs: &[usize], lease: Arc<()>) -> (Self, Inbox) {
+        let packing = Packing::of(inputs.iter().map(|&input| &shared.pipeline.inputs()[input]));
+        let (sender, receiver) = mailbox(|| Commit { bytes: touched(packing.bytes), time: 0, sequence: 0 });
+        let written = touched(packing.bytes);
+        let layout = Arc::new(Layout { inputs: inputs.to_vec(), packing, latched: Counter::default() });
+        let writer = Self {
+            shared: Arc::clone(shared),
+            layout: Arc::clone(&layout),
+            sender,
+            origins: inputs.iter().map(|_| Origin::Nowhere).collect(),
+            written,
+            sequence: 0,
+            _lease: lease,
+            message: Message::default(),
+        };
+        (writer, Inbox { layout, receiver })
+    }
+
+    /// Explains the last real-time call that failed.
+    pub fn message(&self) -> &str {
+        self.message.as_str()
+    }
+
+    /// Has every commit read an input from a tensor.
+    ///
+    /// # Safety
+    /// The tensor's data stays valid until it is replaced or the writer is dropped, and is not written during a commit.
+    pub unsafe fn bind(&mut self, input: usize, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
+        let (place, port) = Message::capture(|message| self.layout.find(&self.shared, input, message))?;
+        // SAFETY: passed on from the caller.
+        self.origins[place] = Origin::Bound(unsafe { mapping.source(port, tensor) }?.into());
+        Ok(())
+    }
+
+    /// Sets the values that commits take for an input that is not bound, packed and in the port's order. Real-time.
+    pub fn write<T: Element>(&mut self, input: usize, values: &[T]) -> Result<(), Status> {
+        let (place, port) = self.layout.find(&self.shared, input, &mut self.message)?;
+        if let Origin::Bound(_) = self.origins[place] {
+            return Err(self.message.fail(Status::InvalidArgument, format_args!("input '{}' is bound", port.name)));
+        }
+        let source = Source::of_slice(values, Side::Input.target(port), &mut self.message)?;
+        source.load(&mut self.written[self.layout.packing.range(place)]);
+        self.origins[place] = Origin::Written;
+        Ok(())
+    }
+
+    /// Hands all of its inputs to the loop as one set, and returns the set's sequence number, from 1. Real-time.
+    ///
+    /// `time` is when they were measured, on the loop's clock. `None`, or a time in the future, means now.
+    pub fn commit(&mut self, time: Option<i64>) -> Result<u64, Status> {
+        if let Some(place) = self.origins.iter().position(|origin| matches!(origin, Origin::Nowhere)) {
+            let name = &self.shared.pipeline.inputs()[self.layout.inputs[place]].name;
+            return Err(self
+                .message
+                .fail(Status::Unbound, format_args!("input '{name}' has no value; bind a tensor to it")));
+        }
+        self.sequence += 1;
+        self.sender.send(|commit| {
+            for (origin, range) in self.origins.iter().zip(&self.layout.packing.ranges) {
+                match origin {
+                    Origin::Bound(source) => source.load(&mut commit.bytes[range.clone()]),
+                    _ => commit.bytes[range.clone()].copy_from_slice(&self.written[range.clone()]),
+                }
+            }
+            commit.time = time.unwrap_or(i64::MAX).min(self.shared.time.now());
+            commit.sequence = self.sequence;
+        });
+        Ok(self.sequence)
+    }
+
+    /// The sequence number of the last set that the loop has taken, or 0. Real-time.
+    pub fn latched(&self) -> u64 {
+        self.layout.latched.get()
+    }
+}
+
+impl Layout {
+    fn find<'a>(&self, shared: &'a Shared, input: usize, message: &mut Message) -> Result<(usize, &'a Port), Status> {
+        let port = Side::Input.port(&shared.pipeline, input, message)?;
+        match self.inputs.iter().position(|&own| own == input) {
+            Some(place) => Ok((place, port)),
+            None => {
+                Err(message.fail(Status::InvalidArgument, format_args!("input '{}' is not this writer's", port.name)))
+            }
+        }
+    }
+}
+
+impl Inbox {
+    pub fn inputs(&self) -> &[usize] {
+        &self.layout.inputs
+    }
+
+    /// Writes the latest set to the instance, if it is new.
+    pub fn empty_into(&mut self, instance: &mut Instance, arrivals: &mut [Option<i64>]) {
+        if self.receiver.receive() {
+            self.receiver.with(|commit| {
+                for (&input, range) in self.layout.inputs.iter().zip(&self.layout.packing.ranges) {
+                    instance.write_bytes(input, &commit.bytes[range.clone()]);
+                    arrivals[input] = Some(commit.time);
+                }
+                self.layout.latched.set(commit.sequence);
+            });
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The C ABI: a thin skin over the Rust API. `scripts/header` makes each file below a section of `include/spinal.h`.
+//!
+//! SAFETY: one reason covers every unsafe operation here. Each pointer is null, which is checked, or is what the
+//! function's comment in the header says it is.
+#![allow(non_camel_case_types, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
+
+mod boundary;
+mod control;
+mod errors;
+mod guards;
+mod instance;
+mod mailboxes;
+mod operations;
+mod pipeline;
+mod seeing;
+mod tensors;

@@ -1,0 +1,424 @@
+//! Pipelines
+//!
+//! A pipeline is loaded, compiled and immutable. Any number of threads may use it at once.
+
+use std::ffi::{CString, c_char, c_void};
+
+use super::boundary::{
+    Growable, array, borrow, c_string, create, free, growable, known_flags, path, produce, required, setup, text,
+};
+use super::errors::spinal_status;
+use super::tensors::{dtype_code, spinal_dtype, spinal_mapping, take_mapping};
+use crate::error::{Error, Message, Result, Status, bail, error};
+use crate::instance::Side;
+use crate::{Device, Engine, LoadOptions, Pipeline, Port, Tolerance};
+
+/// What runs the networks.
+pub type spinal_engine = i32;
+/// Spinal itself, and ONNX Runtime for what it cannot run.
+pub const SPINAL_ENGINE_AUTO: spinal_engine = 0;
+/// Spinal alone. A pipeline that would not be real-time is refused.
+pub const SPINAL_ENGINE_NATIVE: spinal_engine = 1;
+/// ONNX Runtime.
+pub const SPINAL_ENGINE_ORT: spinal_engine = 2;
+
+/// Where a pipeline runs. One that is absent gives SPINAL_NO_DEVICE, never a fallback.
+pub type spinal_device = i32;
+pub const SPINAL_DEVICE_CPU: spinal_device = 0;
+pub const SPINAL_DEVICE_CUDA: spinal_device = 1;
+
+/// A load flag: use an ONNX Runtime that may upload telemetry, though ORT_DISABLE_TELEMETRY=1 is not set.
+pub const SPINAL_LOAD_ACCEPT_ORT_TELEMETRY: u32 = 1;
+/// A load flag: let a description or a model name files outside its folder.
+pub const SPINAL_LOAD_ALLOW_OUTSIDE_PATHS: u32 = 2;
+/// A load flag: use no SIMD instructions.
+pub const SPINAL_LOAD_PORTABLE: u32 = 4;
+
+/// An output that becomes an input's value at the next tick.
+#[repr(C)]
+pub struct spinal_feedback {
+    pub output: *const c_char,
+    pub input: *const c_char,
+}
+
+/// How to load. Wherever they are taken, null means the defaults, which are all zero.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinal_load_options {
+    pub struct_size: usize,
+    /// The length of a bare model's symbolic batch axis; 0 means 1.
+    pub batch: usize,
+    pub engine: spinal_engine,
+    pub device: spinal_device,
+    /// Which CUDA device.
+    pub device_index: u32,
+    /// Any of SPINAL_LOAD_*.
+    pub flags: u32,
+    /// The path of libonnxruntime, or null to look for it.
+    pub ort_library: *const c_char,
+    /// The state of a bare model, which has no description to wire it.
+    pub feedback: *const spinal_feedback,
+    pub feedback_count: usize,
+    /// How many loop iterations a Warp segment may take in one tick; 0 means the default.
+    pub loop_budget: u64,
+}
+
+/// One file of a pipeline's folder, in memory.
+#[repr(C)]
+pub struct spinal_file {
+    pub name: *const c_char,
+    pub data: *const c_void,
+    pub size: usize,
+}
+
+/// A pipeline as a whole.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinal_pipeline_info {
+    pub struct_size: usize,
+    pub input_count: usize,
+    pub output_count: usize,
+    /// The rate in Hz that the description gives, or 0.
+    pub frequency: f64,
+    /// What loading warned of. The texts last as long as the pipeline's handle.
+    pub warnings: *const *const c_char,
+    pub warning_count: u32,
+    /// 1 if a tick never allocates, locks or enters the kernel; else 0.
+    pub is_real_time: u32,
+}
+
+/// An input or an output. Its pointers last as long as the pipeline's handle.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinal_port_info {
+    pub struct_size: usize,
+    /// "node/port", or the tensor's own name for a bare model.
+    pub name: *const c_char,
+    /// The name within its node.
+    pub short_name: *const c_char,
+    /// What it means, such as "state/joint/position", or null.
+    pub kind: *const c_char,
+    pub shape: *const i64,
+    pub ndim: i32,
+    pub dtype: spinal_dtype,
+    pub element_count: usize,
+    pub byte_count: usize,
+    /// 1 if the description marks it as a setpoint; else 0.
+    pub is_setpoint: u32,
+    /// The axis whose rows are successive instants, or -1.
+    pub temporal_axis: i32,
+}
+
+/// One axis of a port. Its pointers last as long as the pipeline's handle.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct spinal_axis_info {
+    pub struct_size: usize,
+    /// What it runs over, or null.
+    pub kind: *const c_char,
+    /// Its elements' names. There may be none or, in a faulty description, the wrong number.
+    pub names: *const *const c_char,
+    pub name_count: usize,
+    /// The time between the rows of a temporal axis, or 0.
+    pub period_ns: i64,
+}
+
+/// A float matches when |got - want| <= atol + rtol * |want|.
+#[repr(C)]
+pub struct spinal_tolerance {
+    pub rtol: f64,
+    pub atol: f64,
+}
+
+growable!(spinal_load_options, spinal_pipeline_info, spinal_port_info, spinal_axis_info);
+
+/// A loaded pipeline.
+pub struct spinal_pipeline {
+    pub(super) pipeline: Pipeline,
+    info: spinal_pipeline_info,
+    inputs: Vec<Labels>,
+    outputs: Vec<Labels>,
+    _storage: Storage,
+}
+
+type Labels = (spinal_port_info, Vec<spinal_axis_info>);
+
+/// Owns what the infos point to.
+#[derive(Default)]
+struct Storage {
+    texts: Vec<CString>,
+    lists: Vec<Vec<*const c_char>>,
+    shapes: Vec<Vec<i64>>,
+}
+
+impl Storage {
+    fn text(&mut self, text: Option<&String>) -> *const c_char {
+        let Some(text) = text else { return std::ptr::null() };
+        self.texts.push(c_string(text));
+        self.texts[self.texts.len() - 1].as_ptr()
+    }
+
+    fn list(&mut self, texts: &[String]) -> *const *const c_char {
+        let list: Vec<_> = texts.iter().map(|text| self.text(Some(text))).collect();
+        let pointer = if list.is_empty() { std::ptr::null() } else { list.as_ptr() };
+        self.lists.push(list);
+        pointer
+    }
+
+    fn labels(&mut self, port: &Port) -> Labels {
+        self.shapes.push(port.shape.iter().map(|&length| length as i64).collect());
+        let info = spinal_port_info {
+            struct_size: 0,
+            name: self.text(Some(&port.name)),
+            short_name: self.text(Some(&port.short_name)),
+            kind: self.text(port.kind.as_ref()),
+            shape: self.shapes[self.shapes.len() - 1].as_ptr(),
+            ndim: port.shape.len() as i32,
+            dtype: dtype_code(port.dtype),
+            element_count: port.element_count(),
+            byte_count: port.byte_count(),
+            is_setpoint: port.is_setpoint.into(),
+            temporal_axis: port.axes.iter().position(|axis| axis.is_temporal).map_or(-1, |axis| axis as i32),
+        };
+        let axes = port.axes.iter().map(|axis| spinal_axis_info {
+            struct_size: 0,
+            kind: self.text(axis.kind.as_ref()),
+            names: self.list(&axis.names),
+            name_count: axis.names.len(),
+            period_ns: axis.period.map_or(0, |seconds| (seconds * 1e9).round() as i64),
+        });
+        (info, axes.collect())
+    }
+}
+
+impl spinal_pipeline {
+    fn new(pipeline: Pipeline) -> Self {
+        let mut storage = Storage::default();
+        let info = spinal_pipeline_info {
+            struct_size: 0,
+            input_count: pipeline.inputs().len(),
+            output_count: pipeline.outputs().len(),
+            frequency: pipeline.frequency().unwrap_or(0.0),
+            warnings: storage.list(pipeline.warnings()),
+            warning_count: pipeline.warnings().len() as u32,
+            is_real_time: pipeline.is_real_time().into(),
+        };
+        let [inputs, outputs] = [pipeline.inputs(), pipeline.outputs()]
+            .map(|ports| ports.iter().map(|port| storage.labels(port)).collect());
+        Self { pipeline, info, inputs, outputs, _storage: storage }
+    }
+
+    fn labels(&self, side: Side, index: usize) -> Result<&Labels> {
+        side.find(&self.pipeline, index)?;
+        Ok(if side == Side::Input { &self.inputs[index] } else { &self.outputs[index] })
+    }
+
+    fn axis(&self, side: Side, index: usize, axis: usize) -> Result<spinal_axis_info> {
+        let axes = &self.labels(side, index)?.1;
+        axes.get(axis)
+            .copied()
+            .ok_or_else(|| error!(InvalidArgument, "there is no axis {axis}: the port has {}", axes.len()))
+    }
+}
+
+unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOptions> {
+    let given = spinal_load_options::read(options)?;
+    let known = SPINAL_LOAD_ACCEPT_ORT_TELEMETRY | SPINAL_LOAD_ALLOW_OUTSIDE_PATHS | SPINAL_LOAD_PORTABLE;
+    let flags = Message::capture(|message| known_flags(given.flags, known, message))?;
+    let mut options = LoadOptions::new()
+        .engine(match given.engine {
+            SPINAL_ENGINE_AUTO => Engine::Auto,
+            SPINAL_ENGINE_NATIVE => Engine::Native,
+            SPINAL_ENGINE_ORT => Engine::Ort,
+            other => bail!(InvalidArgument, "{other} is not a spinal_engine"),
+        })
+        .device(match given.device {
+            SPINAL_DEVICE_CPU => Device::Cpu,
+            SPINAL_DEVICE_CUDA => Device::Cuda(given.device_index),
+            other => bail!(InvalidArgument, "{other} is not a spinal_device"),
+        })
+        .accept_ort_telemetry(flags & SPINAL_LOAD_ACCEPT_ORT_TELEMETRY != 0)
+        .allow_outside_paths(flags & SPINAL_LOAD_ALLOW_OUTSIDE_PATHS != 0)
+        .portable(flags & SPINAL_LOAD_PORTABLE != 0);
+    if given.batch != 0 {
+        options = options.batch(given.batch);
+    }
+    if given.loop_budget != 0 {
+        options = options.loop_budget(given.loop_budget);
+    }
+    if !given.ort_library.is_null() {
+        options = options.ort_library(path(given.ort_library, "ort_library")?);
+    }
+    for pair in array(given.feedback, given.feedback_count, "feedback")? {
+        options = options.feedback(text(pair.output, "feedback.output")?, text(pair.input, "feedback.input")?);
+    }
+    Ok(options)
+}
+
+/// Fills in the defaults. Real-time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_load_options_init(options: *mut spinal_load_options, size: usize) -> spinal_status {
+    Growable::init(options, size)
+}
+
+/// Loads a LEAPP folder, its YAML file, or a bare model. The caller frees the pipeline. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_load(
+    path: *const c_char,
+    options: *const spinal_load_options,
+    pipeline: *mut *mut spinal_pipeline,
+) -> spinal_status {
+    setup(|| {
+        create(pipeline, "pipeline", || {
+            take_options(options)?.load(self::path(path, "path")?).map(spinal_pipeline::new)
+        })
+    })
+}
+
+/// Loads a folder's files from memory, with no file system. They are not needed after the call. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_load_from_memory(
+    files: *const spinal_file,
+    file_count: usize,
+    options: *const spinal_load_options,
+    pipeline: *mut *mut spinal_pipeline,
+) -> spinal_status {
+    setup(|| {
+        let file = |file: &spinal_file| {
+            Ok((text(file.name, "file.name")?, array(file.data.cast::<u8>(), file.size, "file.data")?))
+        };
+        let files = array(files, file_count, "files")?.iter().map(file).collect::<Result<Vec<_>>>()?;
+        create(pipeline, "pipeline", || take_options(options)?.load_from_memory(&files).map(spinal_pipeline::new))
+    })
+}
+
+/// Frees the handle. Its instances keep the weights and code alive for themselves. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_free(pipeline: *mut spinal_pipeline) {
+    free(pipeline);
+}
+
+/// Prepares the struct for a getter. Real-time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_info_init(info: *mut spinal_pipeline_info, size: usize) -> spinal_status {
+    Growable::init(info, size)
+}
+
+/// Prepares the struct for a getter. Real-time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_port_info_init(info: *mut spinal_port_info, size: usize) -> spinal_status {
+    Growable::init(info, size)
+}
+
+/// Prepares the struct for a getter. Real-time.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_axis_info_init(info: *mut spinal_axis_info, size: usize) -> spinal_status {
+    Growable::init(info, size)
+}
+
+/// Describes the pipeline. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_get_info(
+    pipeline: *const spinal_pipeline,
+    info: *mut spinal_pipeline_info,
+) -> spinal_status {
+    setup(|| borrow(pipeline, "pipeline")?.info.write(info))
+}
+
+/// Finds an input's index by "node/port", or by "port" alone if that is unique. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_find_input(
+    pipeline: *const spinal_pipeline,
+    name: *const c_char,
+    input: *mut usize,
+) -> spinal_status {
+    setup(|| produce(input, "input", || borrow(pipeline, "pipeline")?.pipeline.find_input(text(name, "name")?)))
+}
+
+/// Finds an output's index in the same way. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_find_output(
+    pipeline: *const spinal_pipeline,
+    name: *const c_char,
+    output: *mut usize,
+) -> spinal_status {
+    setup(|| produce(output, "output", || borrow(pipeline, "pipeline")?.pipeline.find_output(text(name, "name")?)))
+}
+
+/// Describes an input. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_get_input(
+    pipeline: *const spinal_pipeline,
+    input: usize,
+    info: *mut spinal_port_info,
+) -> spinal_status {
+    setup(|| borrow(pipeline, "pipeline")?.labels(Side::Input, input)?.0.write(info))
+}
+
+/// Describes an output. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_get_output(
+    pipeline: *const spinal_pipeline,
+    output: usize,
+    info: *mut spinal_port_info,
+) -> spinal_status {
+    setup(|| borrow(pipeline, "pipeline")?.labels(Side::Output, output)?.0.write(info))
+}
+
+/// Describes one axis of an input. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_get_input_axis(
+    pipeline: *const spinal_pipeline,
+    input: usize,
+    axis: usize,
+    info: *mut spinal_axis_info,
+) -> spinal_status {
+    setup(|| borrow(pipeline, "pipeline")?.axis(Side::Input, input, axis)?.write(info))
+}
+
+/// Describes one axis of an output. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_get_output_axis(
+    pipeline: *const spinal_pipeline,
+    output: usize,
+    axis: usize,
+    info: *mut spinal_axis_info,
+) -> spinal_status {
+    setup(|| borrow(pipeline, "pipeline")?.axis(Side::Output, output, axis)?.write(info))
+}
+
+/// Says which of the robot's elements an output drives: for each of the mapping's names, `driven` gets 1 or 0. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_find_driven(
+    pipeline: *const spinal_pipeline,
+    output: usize,
+    mapping: *const spinal_mapping,
+    driven: *mut u8,
+) -> spinal_status {
+    setup(|| {
+        let driven = required(driven, "driven")?;
+        let found =
+            take_mapping(mapping)?.driven(Side::Output.find(&borrow(pipeline, "pipeline")?.pipeline, output)?)?;
+        found.into_iter().enumerate().for_each(|(name, is_driven)| driven.add(name).write(is_driven.into()));
+        Ok(())
+    })
+}
+
+/// Replays a trace or a recording on an instance of its own, as a self-test before motors are enabled. A null `trace`
+/// is trace.safetensors beside the pipeline. A null `tolerance` is 1e-4 (2e-3 for float16), or none for a recording.
+/// SPINAL_TRACE_MISMATCH comes with the tick, port, element and both values. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_pipeline_verify(
+    pipeline: *const spinal_pipeline,
+    trace: *const c_char,
+    tolerance: *const spinal_tolerance,
+) -> spinal_status {
+    setup(|| {
+        let trace = (!trace.is_null()).then(|| path(trace, "trace")).transpose()?;
+        let tolerance = tolerance.as_ref().map(|given| Tolerance { rtol: Some(given.rtol), atol: Some(given.atol) });
+        let report = borrow(pipeline, "pipeline")?.pipeline.verify(trace, tolerance.unwrap_or_default())?;
+        report.notes.iter().for_each(|note| log::warn!("{note}"));
+        let problem = report.mismatch.map(|mismatch| mismatch.to_string()).or(report.failure);
+        problem.map_or(Ok(()), |problem| Err(Error::new(Status::TraceMismatch, problem)))
+    })
+}

@@ -1,0 +1,303 @@
+//! A tick on the CPU: latch, screen, compute, shape, commit.
+
+mod shaping;
+
+use std::fmt;
+use std::ops::Range;
+
+use self::shaping::Shaping;
+use super::bindings::BindingSet;
+use super::fault::{Breach, Cause};
+use super::guards::{Action, Settings};
+use super::ports::{Packing, Rows};
+use super::state::State;
+use crate::backend::cpu::Machine;
+use crate::bundle::Port;
+use crate::error::{Message, Result};
+use crate::pipeline::Pipeline;
+use crate::telemetry::touched;
+use crate::tensor::DType;
+
+/// A port's place in the machine's memory, and among the packed ports.
+struct Slot {
+    dtype: DType,
+    memory: Range<usize>,
+    packed: Range<usize>,
+    rows: Option<Rows>,
+}
+
+/// What an input's memory holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Held {
+    /// Nothing that a tick may use again.
+    Nothing,
+    /// A value written since the last tick. It takes the place of a binding, once.
+    Fresh,
+    /// A written value. It serves as long as nothing is bound.
+    Kept,
+}
+
+/// A feedback value: where the machine reads it, and where it leaves the next one.
+struct Feedback {
+    dtype: DType,
+    state: Range<usize>,
+    next: Range<usize>,
+}
+
+/// The machine, and the copies and checks around it.
+pub(super) struct Executor {
+    machine: Machine,
+    inputs: Vec<Slot>,
+    held: Vec<Held>,
+    outputs: Vec<Slot>,
+    feedback: Vec<Feedback>,
+    segments: Vec<Range<usize>>,
+    /// The outputs of the tick in progress. A commit exchanges them with those of the [`State`].
+    staged: Box<[u8]>,
+    /// The segments' memory, while a rehearsal uses the original.
+    spare: Box<[u8]>,
+    /// Whether the tick in progress has changed the segments' memory, which cannot be undone.
+    pub segments_changed: bool,
+    /// The message of the last computation that failed.
+    pub failure: Message,
+}
+
+impl Executor {
+    pub fn new(pipeline: &Pipeline) -> Result<Self> {
+        let layout = pipeline.layout();
+        let slots = |ports: &[Port], ranges: &[Range<usize>]| -> Vec<Slot> {
+            let places = ports.iter().zip(ranges.iter().cloned()).zip(Packing::of(ports).ranges);
+            places
+                .map(|((port, memory), packed)| Slot { dtype: port.dtype, memory, packed, rows: Rows::of(port) })
+                .collect()
+        };
+        let feedback =
+            layout.feedback.iter().map(|f| Feedback { dtype: f.dtype, state: f.state.clone(), next: f.next.clone() });
+        Ok(Self {
+            machine: pipeline.machine()?,
+            inputs: slots(pipeline.inputs(), &layout.inputs),
+            held: vec![Held::Nothing; layout.inputs.len()],
+            outputs: slots(pipeline.outputs(), &layout.outputs),
+            feedback: feedback.collect(),
+            segments: layout.segments.clone(),
+            staged: touched(Packing::of(pipeline.outputs()).bytes),
+            spare: touched(layout.segments.iter().map(Range::len).sum()),
+            segments_changed: false,
+            failure: Message::default(),
+        })
+    }
+
+    /// An input's memory, for the caller to fill.
+    pub fn write(&mut self, input: usize) -> &mut [u8] {
+        self.held[input] = Held::Fresh;
+        &mut self.machine.memory_mut()[self.inputs[input].memory.clone()]
+    }
+
+    pub fn is_written(&self, input: usize) -> bool {
+        self.held[input] != Held::Nothing
+    }
+
+    /// Takes over the inputs that another executor with the same ports holds.
+    pub fn copy_inputs(&mut self, other: &Self) {
+        (0..self.inputs.len()).for_each(|input| self.write(input).copy_from_slice(other.input(input)));
+        self.held.copy_from_slice(&other.held);
+    }
+
+    pub fn input(&self, input: usize) -> &[u8] {
+        &self.machine.memory()[self.inputs[input].memory.clone()]
+    }
+
+    /// Copies the bound inputs in.
+    #[inline]
+    pub fn latch(&mut self, bindings: &BindingSet) -> Result<(), Breach> {
+        let memory = self.machine.memory_mut();
+        let mut unbound = None;
+        for (input, ((slot, held), binding)) in self.inputs.iter().zip(&mut self.held).zip(&bindings.inputs).enumerate()
+        {
+            match (*held, binding) {
+                (Held::Fresh, _) | (Held::Kept, None) => *held = Held::Kept,
+                (_, Some(source)) => {
+                    source.load(&mut memory[slot.memory.clone()]);
+                    *held = Held::Nothing;
+                }
+                (Held::Nothing, None) => unbound = unbound.or(Some(input)),
+            }
+        }
+        unbound.map_or(Ok(()), |input| Err(Breach::new(Cause::UnboundInput, Action::Skip).port(input)))
+    }
+
+    /// Screens the latched inputs, and runs the machine on them.
+    #[inline]
+    pub fn compute(
+        &mut self,
+        guards: &Settings,
+        state: &mut State,
+        log: &mut dyn FnMut(fmt::Arguments<'_>),
+    ) -> Result<(), Breach> {
+        let memory = self.machine.memory_mut();
+        let mut remembers = false;
+        for (input, (slot, guard)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
+            let values = &mut memory[slot.memory.clone()];
+            remembers |= guard.non_finite == Action::Clamp;
+            if guard.non_finite != Action::Off && !slot.dtype.all_finite(values) {
+                let last = state.progress.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
+                let repaired = repair(slot.dtype, values, last, Cause::NonFiniteInput, guard.non_finite);
+                state.clamps += repaired.map_err(|breach| breach.port(input))?;
+            }
+        }
+        state.progress.has_accepted = remembers;
+        if remembers {
+            for slot in &self.inputs {
+                state.accepted[slot.packed.clone()].copy_from_slice(&memory[slot.memory.clone()]);
+            }
+        }
+
+        let result = self.machine.run(log, &mut self.failure);
+        self.segments_changed =
+            result.as_ref().map_or_else(|failure| failure.segments_changed, |()| !self.spare.is_empty());
+        result.map_err(|_| Breach::new(Cause::FailedTick, guards.failed_tick))
+    }
+
+    /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the outputs.
+    #[inline]
+    pub fn commit(&mut self, guards: &Settings, state: &mut State, period_ns: i64) -> Result<(), Breach> {
+        let (clamps, state_is_finite) = self.stage(guards, state, period_ns)?;
+        state.clamps += clamps;
+        let memory = self.machine.memory_mut();
+        for feedback in &self.feedback {
+            if state_is_finite {
+                memory.copy_within(feedback.next.clone(), feedback.state.start);
+            } else {
+                state.clamps += feedback.copy_finite(memory);
+            }
+        }
+        std::mem::swap(&mut self.staged, &mut state.outputs);
+        self.segments_changed = false;
+        Ok(())
+    }
+
+    /// Leaves the shaped outputs in `staged`. Returns how many values were clamped, and whether the feedback can be
+    /// taken as it is.
+    #[inline]
+    fn stage(&mut self, guards: &Settings, state: &State, period_ns: i64) -> Result<(u64, bool), Breach> {
+        let memory = self.machine.memory();
+        let mut clamps = 0;
+        for (output, (slot, guards)) in self.outputs.iter().zip(&guards.outputs).enumerate() {
+            let (computed, values) = (&memory[slot.memory.clone()], &mut self.staged[slot.packed.clone()]);
+            values.copy_from_slice(computed);
+            let last = || state.progress.has_left.then(|| &state.outputs[slot.packed.clone()]);
+            if guards.non_finite != Action::Off && !slot.dtype.all_finite(computed) {
+                let repaired = repair(slot.dtype, values, last(), Cause::NonFiniteOutput, guards.non_finite);
+                clamps += repaired.map_err(|breach| breach.port(output))?;
+            }
+            if guards.shapes() {
+                let origin = state.progress.has_origin.then(|| &state.origin[slot.packed.clone()]);
+                let elapsed_ns = state.progress.blended_ns.saturating_add(period_ns);
+                let shaping =
+                    Shaping { guards, dtype: slot.dtype, rows: slot.rows, last: last(), origin, period_ns, elapsed_ns };
+                clamps += shaping.apply(values).map_err(|breach| breach.port(output))?;
+            }
+        }
+
+        let is_bad = |feedback: &Feedback| !feedback.dtype.all_finite(&memory[feedback.next.clone()]);
+        let action = guards.non_finite_state;
+        match (action != Action::Off).then(|| self.feedback.iter().position(is_bad)).flatten() {
+            Some(index) if action != Action::Clamp => {
+                let Feedback { dtype, next, .. } = &self.feedback[index];
+                Err(first_non_finite(*dtype, &memory[next.clone()], Cause::NonFiniteState, action).port(index))
+            }
+            bad => Ok((clamps, bad.is_none())),
+        }
+    }
+
+    /// Copies packed outputs to the bound tensors.
+    #[inline]
+    pub fn deliver(&self, outputs: &[u8], bindings: &BindingSet) {
+        for (slot, binding) in self.outputs.iter().zip(&bindings.outputs) {
+            if let Some(sink) = binding {
+                sink.store(&outputs[slot.packed.clone()]);
+            }
+        }
+    }
+
+    /// Runs the machine on the inputs that it holds, and leaves no trace in the state.
+    pub fn rehearse<T>(&mut self, run: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut start = 0;
+        for segment in &self.segments {
+            self.spare[start..][..segment.len()].copy_from_slice(&self.machine.memory()[segment.clone()]);
+            start += segment.len();
+        }
+        let result = run(&mut self.machine);
+        for segment in self.segments.iter().rev() {
+            start -= segment.len();
+            self.machine.memory_mut()[segment.clone()].copy_from_slice(&self.spare[start..][..segment.len()]);
+        }
+        result
+    }
+
+    /// Brings the code and data of a tick into the caches, those of the output guards included.
+    pub fn warm(&mut self, guards: &Settings, state: &State) {
+        if self.rehearse(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
+            let _ = std::hint::black_box(self.stage(guards, state, 1));
+        }
+    }
+
+    pub fn reset(&mut self) {
+        self.machine.reset();
+        self.segments_changed = false;
+    }
+
+    /// The parts of the machine's memory that last from tick to tick.
+    fn lasting<'a>(feedback: &'a [Feedback], segments: &'a [Range<usize>]) -> impl Iterator<Item = Range<usize>> + 'a {
+        feedback.iter().map(|feedback| &feedback.state).chain(segments).cloned()
+    }
+
+    pub fn saved_bytes(&self) -> usize {
+        Self::lasting(&self.feedback, &self.segments).map(|range| range.len()).sum()
+    }
+
+    pub fn save(&self, put: &mut impl FnMut(&[u8])) {
+        Self::lasting(&self.feedback, &self.segments).for_each(|range| put(&self.machine.memory()[range]));
+    }
+
+    pub fn restore(&mut self, fill: &mut impl FnMut(&mut [u8])) {
+        let memory = self.machine.memory_mut();
+        Self::lasting(&self.feedback, &self.segments).for_each(|range| fill(&mut memory[range]));
+        self.segments_changed = false;
+        self.failure = Message::default();
+    }
+}
+
+impl Feedback {
+    /// Commits the finite elements, and returns how many others kept their values.
+    #[cold]
+    fn copy_finite(&self, memory: &mut [u8]) -> u64 {
+        let size = self.dtype.size();
+        let mut kept = 0;
+        for (from, to) in self.next.clone().step_by(size).zip(self.state.clone().step_by(size)) {
+            if self.dtype.all_finite(&memory[from..from + size]) {
+                memory.copy_within(from..from + size, to);
+            } else {
+                kept += 1;
+            }
+        }
+        kept
+    }
+}
+
+#[cold]
+fn first_non_finite(dtype: DType, values: &[u8], cause: Cause, action: Action) -> Breach {
+    let element = dtype.non_finite(values).next().unwrap_or_default();
+    Breach::new(cause, action).element(element, dtype.get(values, element))
+}
+
+/// Replaces non-finite values with the last good ones and counts them, if the action and the past allow it.
+#[cold]
+fn repair(dtype: DType, values: &mut [u8], last: Option<&[u8]>, cause: Cause, action: Action) -> Result<u64, Breach> {
+    let Some(last) = last.filter(|last| action == Action::Clamp && dtype.all_finite(last)) else {
+        return Err(first_non_finite(dtype, values, cause, action));
+    };
+    let pairs = values.chunks_exact_mut(dtype.size()).zip(last.chunks_exact(dtype.size()));
+    Ok(pairs.filter(|(value, _)| !dtype.all_finite(value)).map(|(value, last)| value.copy_from_slice(last)).count()
+        as u64)
+}

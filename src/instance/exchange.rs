@@ -1,0 +1,208 @@
+//! The ways that data reaches an instance and leaves it: bind, write, read and give.
+
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use super::bindings::{BindingSet, Bindings};
+use super::ports::Side;
+use super::{CudaSync, Instance, Mapping, Operation};
+use crate::error::{Message, Result, Status, require};
+use crate::telemetry::RETIRED_TENSORS;
+use crate::tensor::dlpack::{DLManagedTensorVersioned, Managed};
+use crate::tensor::{DType, Element, Sink, Source, Target, Tensor};
+
+impl Instance {
+    fn binding_set(&mut self, set: usize) -> Result<&mut BindingSet> {
+        Ok(self.bindings.set_mut(Message::capture(|message| Bindings::check(set, message))?))
+    }
+
+    /// Has every tick on binding set `set` read an input from a tensor. [`Instance::step`] uses set 0.
+    ///
+    /// # Safety
+    /// The tensor's data stays valid until it is replaced or unbound, and is not written while a tick is in flight.
+    pub unsafe fn bind_input(
+        &mut self,
+        set: usize,
+        input: usize,
+        tensor: &Tensor<'_>,
+        mapping: &Mapping,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        let source = unsafe { mapping.source(Side::Input.find(&self.pipeline, input)?, tensor) }?;
+        self.binding_set(set)?.inputs[input] = Some(source.into());
+        Ok(())
+    }
+
+    /// Has every tick on binding set `set` write an output to a tensor. It may overlap a bound input.
+    ///
+    /// # Safety
+    /// The tensor's data stays valid until it is replaced or unbound, and is not used while a tick is in flight.
+    pub unsafe fn bind_output(
+        &mut self,
+        set: usize,
+        output: usize,
+        tensor: &Tensor<'_>,
+        mapping: &Mapping,
+    ) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        let sink = unsafe { mapping.sink(Side::Output.find(&self.pipeline, output)?, tensor) }?;
+        self.binding_set(set)?.outputs[output] = Some(sink.into());
+        Ok(())
+    }
+
+    /// Has every tick on binding set `set` write its status, 0 for success, to a tensor of one `int32`.
+    ///
+    /// # Safety
+    /// As for [`Instance::bind_output`].
+    pub unsafe fn bind_status(&mut self, set: usize, tensor: &Tensor<'_>) -> Result<()> {
+        let word = Target { role: "output", name: "status", dtype: DType::I32, shape: &[] };
+        // SAFETY: passed on from the caller.
+        let sink = Message::capture(|message| unsafe { Sink::detach(tensor, word, &[], false, message) })?;
+        self.binding_set(set)?.status = Some(sink.into());
+        Ok(())
+    }
+
+    /// Forgets an input's tensor.
+    pub fn unbind_input(&mut self, set: usize, input: usize) -> Result<()> {
+        Side::Input.find(&self.pipeline, input)?;
+        self.binding_set(set)?.inputs[input] = None;
+        Ok(())
+    }
+
+    /// Forgets an output's tensor.
+    pub fn unbind_output(&mut self, set: usize, output: usize) -> Result<()> {
+        Side::Output.find(&self.pipeline, output)?;
+        self.binding_set(set)?.outputs[output] = None;
+        Ok(())
+    }
+
+    /// Forgets the status word's tensor.
+    pub fn unbind_status(&mut self, set: usize) -> Result<()> {
+        self.binding_set(set)?.status = None;
+        Ok(())
+    }
+
+    /// Copies an input's values in, packed and in the port's order. Real-time.
+    ///
+    /// They serve every tick until they are replaced. If the input is bound too, they serve the next tick only.
+    pub fn write<T: Element>(&mut self, input: usize, values: &[T]) -> Result<(), Status> {
+        let port = Side::Input.port(&self.pipeline, input, &mut self.message)?;
+        Source::of_slice(values, Side::Input.target(port), &mut self.message)?.load(self.executor.write(input));
+        Ok(())
+    }
+
+    /// [`Instance::write`] from any tensor. With `convert`, its type may differ from the port's. Real-time.
+    pub fn write_tensor(&mut self, input: usize, tensor: &Tensor<'_>, convert: bool) -> Result<(), Status> {
+        let port = Side::Input.port(&self.pipeline, input, &mut self.message)?;
+        Source::new(tensor, Side::Input.target(port), convert, &mut self.message)?.load(self.executor.write(input));
+        Ok(())
+    }
+
+    /// [`Instance::write`] from the port's own bytes.
+    pub(crate) fn write_bytes(&mut self, input: usize, bytes: &[u8]) {
+        self.executor.write(input).copy_from_slice(bytes);
+    }
+
+    /// Copies an output's values out, as they last left: new, held or safe. Real-time.
+    pub fn read<T: Element>(&mut self, output: usize, values: &mut [T]) -> Result<(), Status> {
+        let port = Side::Output.port(&self.pipeline, output, &mut self.message)?;
+        let sink = Sink::of_slice(values, Side::Output.target(port), &mut self.message)?;
+        self.read_into(output, &sink)
+    }
+
+    /// [`Instance::read`] into any tensor. With `convert`, its type may differ from the port's. Real-time.
+    pub fn read_tensor(&mut self, output: usize, tensor: &mut Tensor<'_>, convert: bool) -> Result<(), Status> {
+        let port = Side::Output.port(&self.pipeline, output, &mut self.message)?;
+        let sink = Sink::new(tensor, Side::Output.target(port), convert, &mut self.message)?;
+        self.read_into(output, &sink)
+    }
+
+    fn read_into(&mut self, output: usize, sink: &Sink<'_>) -> Result<(), Status> {
+        require!(
+            self.state.progress.is_ready,
+            self.message,
+            NotReady,
+            "there are no outputs until a tick has succeeded"
+        );
+        sink.store(&self.state.outputs[self.output_packing.range(output)]);
+        Ok(())
+    }
+
+    /// Submits a tick on binding set `set`. Success means only that it was accepted: [`Instance::wait`] has the result.
+    /// On the CPU it is complete on return. Real-time.
+    pub fn submit(&mut self, set: usize, producer: CudaSync, consumer: CudaSync) -> Result<Operation, Status> {
+        Bindings::check(set, &mut self.message)?;
+        producer.require_none(&mut self.message)?;
+        consumer.require_none(&mut self.message)?;
+        let result = self.step_set(set);
+        Ok(self.operations.complete(result))
+    }
+
+    /// Submits [`Instance::write_tensor`].
+    ///
+    /// # Safety
+    /// The tensor's data stays valid and unchanged until the operation is complete.
+    pub unsafe fn submit_write(
+        &mut self,
+        input: usize,
+        tensor: &Tensor<'_>,
+        convert: bool,
+        producer: CudaSync,
+    ) -> Result<Operation, Status> {
+        producer.require_none(&mut self.message)?;
+        self.write_tensor(input, tensor, convert)?;
+        Ok(self.operations.complete(Ok(())))
+    }
+
+    /// Submits [`Instance::read_tensor`]. `producer` names work that still uses the tensor.
+    ///
+    /// # Safety
+    /// The tensor's data stays valid and unused until the operation is complete.
+    pub unsafe fn submit_read(
+        &mut self,
+        output: usize,
+        tensor: &mut Tensor<'_>,
+        convert: bool,
+        producer: CudaSync,
+        consumer: CudaSync,
+    ) -> Result<Operation, Status> {
+        producer.require_none(&mut self.message)?;
+        consumer.require_none(&mut self.message)?;
+        match self.read_tensor(output, tensor, convert) {
+            result @ (Ok(()) | Err(Status::NotReady)) => Ok(self.operations.complete(result)),
+            Err(status) => Err(status),
+        }
+    }
+
+    /// Submits a write from a tensor that Spinal then owns. Its deleter runs once, after its last use, in
+    /// [`Instance::collect`] or when the instance is dropped. On failure the caller still owns it. Real-time.
+    ///
+    /// # Safety
+    /// The tensor is valid, is the caller's to give, and stays unchanged until its deleter runs.
+    pub unsafe fn give(
+        &mut self,
+        input: usize,
+        managed: NonNull<DLManagedTensorVersioned>,
+        convert: bool,
+        producer: CudaSync,
+    ) -> Result<Operation, Status> {
+        // SAFETY: every version of DLPack starts with its version.
+        let major = unsafe { (*managed.as_ptr()).version.major };
+        require!(major == 1, self.message, Unsupported, "the tensor follows DLPack {major}.x, and Spinal takes 1.x");
+        require!(self.events.can_retire(), self.message, Busy, "{RETIRED_TENSORS} given tensors await a collect call");
+        // SAFETY: the caller promises a valid tensor, and it lives until it is collected.
+        unsafe {
+            let tensor = Tensor::describe(&managed.as_ref().dl_tensor, &mut self.message)?;
+            let operation = self.submit_write(input, &tensor, convert, producer)?;
+            self.events.retire(Managed::adopt(managed));
+            Ok(operation)
+        }
+    }
+
+    /// The result of an operation, or [`Status::Timeout`] if it is still running after `timeout`. Zero polls.
+    pub fn wait(&mut self, operation: Operation, timeout: Duration) -> Result<(), Status> {
+        // The CPU completes every operation as it is submitted.
+        let _ = timeout;
+        self.operations.result(operation, &mut self.message)
+    }
+}

@@ -1,0 +1,150 @@
+//! Why a tick was not committed.
+
+use std::fmt;
+
+use super::guards::Action;
+use super::ports::{Side, element_label};
+use crate::error::Status;
+use crate::pipeline::Pipeline;
+
+/// What stopped a tick. Snapshots and recordings store these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(i32)]
+pub enum Cause {
+    /// An input was NaN or infinite.
+    NonFiniteInput = 1,
+    /// An output was NaN or infinite.
+    NonFiniteOutput = 2,
+    /// A feedback value was NaN or infinite.
+    NonFiniteState = 3,
+    /// An output was outside its limits.
+    Limit = 4,
+    /// An output changed too fast.
+    Rate = 5,
+    /// An input was too old.
+    StaleInput = 6,
+    /// The outputs were too old.
+    StaleOutput = 7,
+    /// Too many deadlines in a row were missed.
+    Deadline = 8,
+    /// The caller tripped the instance.
+    Tripped = 9,
+    /// The computation failed.
+    FailedTick = 10,
+    /// An input was neither bound nor written.
+    UnboundInput = 11,
+}
+
+impl Cause {
+    pub(crate) fn from_code(code: i32) -> Option<Self> {
+        use Cause::*;
+        let non_finite = [NonFiniteInput, NonFiniteOutput, NonFiniteState];
+        let others = [Limit, Rate, StaleInput, StaleOutput, Deadline, Tripped, FailedTick, UnboundInput];
+        non_finite.into_iter().chain(others).find(|&cause| cause as i32 == code)
+    }
+
+    fn status(self) -> Status {
+        match self {
+            Self::NonFiniteInput | Self::NonFiniteOutput | Self::NonFiniteState => Status::NonFinite,
+            Self::Limit | Self::Rate => Status::OutOfBounds,
+            Self::StaleInput | Self::StaleOutput => Status::Stale,
+            Self::Deadline => Status::DeadlineMissed,
+            Self::Tripped => Status::Faulted,
+            Self::FailedTick => Status::TickFailed,
+            Self::UnboundInput => Status::Unbound,
+        }
+    }
+}
+
+/// A latched fault. It stands until it is cleared, or the instance is reset.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What happened.
+    pub cause: Cause,
+    /// The number of the tick, counted from 0.
+    pub tick: u64,
+    /// The index of the input, output or feedback value that the cause is about.
+    pub port: Option<usize>,
+    /// The element within it, counted row by row in the port's order.
+    pub element: Option<usize>,
+    /// That element's value.
+    pub value: f64,
+    /// Whether a Warp segment's own memory may have changed, so that only a reset or a restore ends the fault.
+    pub needs_reset: bool,
+}
+
+/// A guard's objection to a tick.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Breach {
+    pub cause: Cause,
+    pub latches: bool,
+    pub port: Option<usize>,
+    pub element: Option<usize>,
+    pub value: f64,
+}
+
+impl Breach {
+    pub fn new(cause: Cause, action: Action) -> Self {
+        Self { cause, latches: action == Action::Latch, port: None, element: None, value: 0.0 }
+    }
+
+    pub fn port(self, port: usize) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    pub fn element(self, element: usize, value: f64) -> Self {
+        Self { element: Some(element), value, ..self }
+    }
+
+    pub fn status(&self) -> Status {
+        self.cause.status()
+    }
+
+    pub fn at(self, tick: u64, needs_reset: bool) -> Fault {
+        Fault { cause: self.cause, tick, port: self.port, element: self.element, value: self.value, needs_reset }
+    }
+}
+
+impl Fault {
+    /// Says what happened, and where. `failure` is the message of a failed computation.
+    pub(crate) fn describe(&self, pipeline: &Pipeline, failure: &str) -> impl fmt::Display {
+        let place = move |side: Side| {
+            fmt::from_fn(move |f| {
+                let Some(port) = self.port.and_then(|port| side.ports(pipeline).get(port)) else { return Ok(()) };
+                write!(f, "{} '{}'", side.name(), port.name)?;
+                self.element.map_or(Ok(()), |element| write!(f, " {}", element_label(port, element)))
+            })
+        };
+        fmt::from_fn(move |f| {
+            let (input, output, value) = (place(Side::Input), place(Side::Output), self.value);
+            write!(f, "tick {}: ", self.tick)?;
+            match self.cause {
+                Cause::NonFiniteInput => write!(f, "{input} is {value}; if that is normal, turn its guard off"),
+                Cause::NonFiniteOutput => write!(f, "{output} is {value}"),
+                Cause::NonFiniteState => {
+                    let feedback = self.port.and_then(|port| pipeline.layout().feedback.get(port));
+                    let name = feedback.map_or("", |feedback| &feedback.name);
+                    write!(f, "element {} of feedback '{name}' would become {value}", self.element.unwrap_or(0))
+                }
+                Cause::Limit => write!(f, "{output} is {value}, which is outside its limits"),
+                Cause::Rate => write!(f, "{output} would move to {value}, which is faster than its limit"),
+                Cause::StaleInput => write!(f, "{input} is older than its maximum age"),
+                Cause::StaleOutput => write!(f, "the outputs grew older than their maximum age"),
+                Cause::Deadline => write!(f, "too many deadlines in a row were missed"),
+                Cause::Tripped => write!(f, "tripped by the caller"),
+                Cause::FailedTick if failure.is_empty() => write!(f, "the computation failed"),
+                Cause::FailedTick => f.write_str(failure),
+                Cause::UnboundInput => write!(f, "{input} has no value; bind a tensor to it, or write it"),
+            }
+        })
+    }
+
+    pub(crate) fn remedy(&self) -> &'static str {
+        match self.needs_reset {
+            true => "a Warp segment's memory may have changed, so the instance is faulted until it is reset",
+            false => "the instance is faulted until it is cleared",
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! One robot's state, with its bindings and guards.
+//!
+//! Only `cpu` knows how a tick is executed. Bindings, guard settings, faults, operation ids and snapshots are the
+//! same for every device.
+
+mod bindings;
+mod cpu;
+mod driven;
+mod exchange;
+mod fault;
+mod guards;
+mod mapping;
+mod operations;
+mod ports;
+mod profile;
+mod recording;
+mod snapshot;
+mod state;
+
+use std::sync::Arc;
+
+use log::Level;
+
+pub use self::bindings::BINDING_SETS;
+use self::bindings::Bindings;
+use self::cpu::Executor;
+pub(crate) use self::fault::Breach;
+pub use self::fault::{Cause, Fault};
+pub use self::guards::{Action, Guards, Values};
+pub(crate) use self::guards::{Armed, Guard, nanoseconds};
+pub use self::mapping::Mapping;
+use self::operations::Operations;
+pub use self::operations::{CudaSync, Operation};
+pub(crate) use self::ports::{Packing, Rows, Side, element_label, ensure_same_ports};
+pub use self::profile::{Profile, StepProfile};
+pub use self::recording::RecordOptions;
+use self::recording::Recording;
+use self::state::State;
+use crate::error::{Message, Result, Status};
+use crate::pipeline::Pipeline;
+use crate::telemetry::record::{Kind, Timing};
+use crate::telemetry::{Events, monotonic_ns};
+
+/// One robot's state. Instances of a pipeline share its weights and code, and keep it alive.
+///
+/// Calls that are marked real-time neither allocate, lock nor enter the kernel, even when they fail. They return a
+/// bare [`Status`], and leave the explanation in [`Instance::message`].
+pub struct Instance {
+    pipeline: Pipeline,
+    executor: Executor,
+    state: State,
+    output_packing: Packing,
+    bindings: Bindings,
+    guards: Arc<Armed>,
+    operations: Operations,
+    events: Events,
+    recording: Option<Box<Recording>>,
+    /// The last tick's result, so that a run of equal failures is logged once.
+    last_result: Result<(), Status>,
+    pub(crate) message: Message,
+}
+
+/// How a tick stands between its computation and its commit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    Computed,
+    Refused(Breach),
+    /// An earlier fault stands, so nothing was computed.
+    Faulted,
+}
+
+impl Instance {
+    /// Creates an instance in the pipeline's initial state, with the default [`Guards`].
+    pub fn new(pipeline: &Pipeline) -> Result<Self> {
+        let mut instance = Self {
+            pipeline: pipeline.clone(),
+            executor: Executor::new(pipeline)?,
+            state: State::new(pipeline),
+            output_packing: Packing::of(pipeline.outputs()),
+            bindings: Bindings::new(pipeline),
+            guards: Armed::new(Guards::new(pipeline).settings, false),
+            operations: Operations::new(),
+            events: Events::new(),
+            recording: None,
+            last_result: Ok(()),
+            message: Message::default(),
+        };
+        // This maps the pages of the code and the weights, so that the first tick is like the rest.
+        instance.warm();
+        Ok(instance)
+    }
+
+    /// The pipeline that it runs.
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+
+    /// Explains the last real-time call that failed.
+    pub fn message(&self) -> &str {
+        self.message.as_str()
+    }
+
+    /// Runs one tick on binding set 0: latches the inputs, computes, and commits feedback and outputs. Real-time.
+    ///
+    /// A tick that fails commits nothing, and all outputs hold or take their safe values.
+    pub fn step(&mut self) -> Result<(), Status> {
+        self.step_set(0)
+    }
+
+    /// [`Instance::step`] on another set of bindings. Real-time.
+    pub fn step_set(&mut self, set: usize) -> Result<(), Status> {
+        Bindings::check(set, &mut self.message)?;
+        let latch_ns = self.recording.is_some().then(monotonic_ns);
+        let verdict = self.begin(set, None);
+        let result = self.conclude(verdict, self.guards.settings.period_ns.unwrap_or(0));
+        self.deliver(set, self.outputs(), result);
+        if let Some(latch_ns) = latch_ns {
+            self.record_tick(latch_ns, Timing { compute_ns: monotonic_ns() - latch_ns, ..Timing::default() });
+        }
+        result
+    }
+
+    /// Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches.
+    /// Call it over and over in the last moments before a tick that follows a sleep. Real-time.
+    pub fn warm(&mut self) {
+        self.executor.warm(&self.guards.settings, &self.state);
+    }
+
+    /// Returns feedback and the segments' memory to their initial values, and ends any fault. There are no outputs
+    /// until the next good tick. Bindings, written inputs and guards stay. Real-time.
+    pub fn reset(&mut self) {
+        self.restart(false);
+    }
+
+    /// Replaces the guard settings.
+    pub fn set_guards(&mut self, guards: &Guards) -> Result<()> {
+        self.exchange_guards(&mut guards.arm(&self.pipeline, false)?);
+        Ok(())
+    }
+
+    /// The fault that stands, if any.
+    pub fn fault(&self) -> Option<Fault> {
+        self.state.progress.fault
+    }
+
+    /// Latches a fault on the caller's behalf. The next tick delivers the safe values. Real-time.
+    pub fn trip(&mut self) {
+        self.raise(Cause::Tripped);
+    }
+
+    /// Ends a fault, and starts the blends again. Feedback is as the last good tick left it. Real-time.
+    pub fn clear(&mut self) -> Result<(), Status> {
+        match self.fault() {
+            Some(fault) if fault.needs_reset => return Err(self.explain(fault, Status::Faulted)),
+            Some(_) => {
+                self.state.progress.fault = None;
+                self.state.restart_blends();
+                self.record_change(Kind::Clear);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Dropping does so too.
+    pub fn collect(&mut self) {
+        self.events.collector().collect();
+    }
+
+    /// The first half of a tick: latches the inputs and computes, unless the caller has an `objection`.
+    #[inline]
+    pub(crate) fn begin(&mut self, set: usize, objection: Option<Breach>) -> Verdict {
+        let latched = self.executor.latch(self.bindings.set(set));
+        if self.recording.is_some() {
+            self.record_latch();
+        }
+        if self.state.progress.fault.is_some() {
+            return Verdict::Faulted;
+        }
+        let events = &mut self.events;
+        let computed = latched.and(objection.map_or(Ok(()), Err)).and_then(|()| {
+            self.executor.compute(&self.guards.settings, &mut self.state, &mut |line| events.log(Level::Info, line))
+        });
+        computed.map_or_else(Verdict::Refused, |()| Verdict::Computed)
+    }
+
+    /// The second half: commits all of the tick, or none of it.
+    #[inline]
+    pub(crate) fn conclude(&mut self, verdict: Verdict, period_ns: i64) -> Result<(), Status> {
+        let committed = match verdict {
+            Verdict::Computed => self.executor.commit(&self.guards.settings, &mut self.state, period_ns).map_err(Some),
+            Verdict::Refused(breach) => Err(Some(breach)),
+            Verdict::Faulted => Err(None),
+        };
+        let result = committed.map_err(|breach| self.refuse(breach));
+        if self.recording.is_some() {
+            self.record_verdict(verdict, period_ns, result);
+        }
+        let progress = &mut self.state.progress;
+        progress.ticks = progress.ticks.wrapping_add(1);
+        if result.is_ok() {
+            progress.blended_ns = progress.blended_ns.saturating_add(period_ns);
+            (progress.is_ready, progress.has_left) = (true, true);
+        }
+        self.last_result = result;
+        result
+    }
+
+    /// Writes the outputs, if there are any, and the status to the bound tensors.
+    #[inline]
+    pub(crate) fn deliver(&self, set: usize, outputs: Option<&[u8]>, result: Result<(), Status>) {
+        let bindings = self.bindings.set(set);
+        if let Some(outputs) = outputs {
+            self.executor.deliver(outputs, bindings);
+        }
+        if let Some(word) = &bindings.status {
+            word.store(&Status::code(result).to_ne_bytes());
+        }
+    }
+
+    /// The outputs as they last left, packed.
+    pub(crate) fn outputs(&self) -> Option<&[u8]> {
+        self.state.progress.is_ready.then_some(&self.state.outputs)
+    }
+
+    /// Deals with a tick that was not committed: for a breach, or else for a fault that stands.
+    #[cold]
+    fn refuse(&mut self, breach: Option<Breach>) -> Status {
+        let Some(breach) = breach else {
+            self.make_safe();
+            return self.fault().map_or(Status::Faulted, |fault| self.explain(fault, Status::Faulted));
+        };
+        let fault = breach.at(self.state.progress.ticks, self.executor.segments_changed);
+        let latches = breach.latches || fault.needs_reset;
+        if latches {
+            self.state.progress.fault = Some(fault);
+            self.make_safe();
+        }
+        let status = self.explain(fault, breach.status());
+        if latches || self.last_result != Err(status) {
+            self.events
+                .log(if latches { Level::Error } else { Level::Warn }, format_args!("{}", self.message.as_str()));
+        }
+        status
+    }
+
+    fn explain(&mut self, fault: Fault, status: Status) -> Status {
+        let what = fault.describe(&self.pipeline, self.executor.failure.as_str());
+        let outcome = if self.state.progress.fault.is_some() { fault.remedy() } else { "the tick was skipped" };
+        self.message.fail(status, format_args!("{what} ({outcome})"))
+    }
+
+    fn make_safe(&mut self) {
+        if self.state.progress.is_ready {
+            self.guards.make_safe(self.pipeline.outputs(), &mut self.state.outputs);
+        }
+    }
+
+    /// Latches a fault between ticks. An earlier one keeps its record.
+    pub(crate) fn raise(&mut self, cause: Cause) {
+        if self.fault().is_none() {
+            self.refuse(Some(Breach::new(cause, Action::Latch)));
+            self.record_change(Kind::Trip);
+        }
+    }
+
+    /// A reset. In a running loop the robot still follows the last outputs, so there they are kept.
+    pub(crate) fn restart(&mut self, keeps_outputs: bool) {
+        self.executor.reset();
+        self.state.restart_blends();
+        let progress = &mut self.state.progress;
+        progress.is_ready &= keeps_outputs;
+        (progress.fault, progress.has_accepted) = (None, false);
+        self.record_change(Kind::Reset);
+    }
+
+    /// Puts settings in force and hands back the old ones, so that the caller chooses where they are freed.
+    pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<Armed>) {
+        std::mem::swap(&mut self.guards, guards);
+        self.record_change(Kind::Guards);
+    }
+}

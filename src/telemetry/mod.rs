@@ -1,0 +1,30 @@
+//! Histograms, the recorder and log delivery.
+
+mod events;
+mod histogram;
+mod plots;
+pub(crate) mod record;
+mod recorder;
+
+pub(crate) use events::{Collector, Events, RETIRED_TENSORS};
+pub use histogram::Distribution;
+pub(crate) use histogram::{Counter, Histogram};
+pub(crate) use plots::Signal;
+pub(crate) use recorder::Recorder;
+pub use recorder::RecordingStatistics;
+
+/// CLOCK_MONOTONIC in nanoseconds. The vDSO answers, so this is no system call.
+#[inline]
+pub(crate) fn monotonic_ns() -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// A zeroed buffer whose pages are already mapped, so that its first use takes no page fault.
+pub(crate) fn touched(bytes: usize) -> Box<[u8]> {
+    let mut buffer = vec![1; bytes].into_boxed_slice();
+    std::hint::black_box(&mut buffer).fill(0);
+    buffer
+}

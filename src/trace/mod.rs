@@ -1,0 +1,55 @@
+//! Known inputs and outputs, and replaying them.
+
+mod compare;
+mod file;
+mod recording;
+
+use std::path::Path;
+
+pub use self::compare::{Mismatch, Tolerance, Verification};
+pub use self::file::Trace;
+use crate::error::{Context, Result};
+use crate::instance::{Action, Guards, Instance};
+use crate::pipeline::Pipeline;
+
+impl Pipeline {
+    /// Replays a trace or a recording on a new instance, up to the first difference. `None` is the trace beside the pipeline.
+    ///
+    /// A difference or a failed tick is reported in the [`Verification`]; an error means that the file is unusable.
+    pub fn verify(&self, trace: Option<&Path>, tolerance: Tolerance) -> Result<Verification> {
+        tolerance.check()?;
+        let path = trace.map_or_else(|| Trace::default_path(self), |path| Ok(path.to_owned()))?;
+        if recording::is_mcap(&path) {
+            // A recording is held to every bit, unless the caller asks for less.
+            let tolerance = Some(tolerance).filter(|&tolerance| tolerance != Tolerance::default());
+            return recording::replay(self, &path, tolerance).at(path.display());
+        }
+        Trace::load(self, &path)?.replay(self, tolerance)
+    }
+}
+
+impl Trace {
+    fn replay(&self, pipeline: &Pipeline, tolerance: Tolerance) -> Result<Verification> {
+        self.ensure_outputs()?;
+        // The trace says what the pipeline computes, infinities included.
+        let mut guards = Guards::new(pipeline);
+        (0..pipeline.inputs().len()).try_for_each(|input| guards.non_finite_input(input, Action::Off).map(drop))?;
+        (0..pipeline.outputs().len()).try_for_each(|output| guards.non_finite_output(output, Action::Off).map(drop))?;
+        let mut instance = Instance::new(pipeline)?;
+        instance.set_guards(guards.non_finite_state(Action::Off))?;
+
+        let mut report = Verification { notes: self.notes().to_vec(), ..Verification::default() };
+        for tick in 0..self.ticks() {
+            self.feed(tick, &mut instance);
+            if instance.step().is_err() {
+                report.failure = Some(instance.message().to_owned());
+                break;
+            }
+            report.compare(&instance, tick as u64, tolerance, |output| self.output(output, tick));
+            if !report.passed() {
+                break;
+            }
+        }
+        Ok(report)
+    }
+}
