@@ -5,6 +5,8 @@ mod bundle;
 mod control;
 mod error;
 mod ffi;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod graph;
 mod import;
 mod instance;
