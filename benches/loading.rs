@@ -56,19 +56,27 @@ fn measure<const N: usize>(children: [&[&Path]; N], turns: usize) -> [(f64, f64)
 
 fn compare() -> Option<()> {
     let (library, robot, spinal) = (common::ort_library()?, common::data("warp_robot"), Path::new("spinal"));
-    let [(own, _), (peer, _)] = measure([&[spinal, &robot], &[Path::new("peer"), &library, &robot.join("policy.onnx")]], 31);
-    println!("From process start to the first tick: all of warp_robot {own:.1} ms, ONNX Runtime on its policy {peer:.1} ms");
+    let [(own, _), (peer, _)] =
+        measure([&[spinal, &robot], &[Path::new("peer"), &library, &robot.join("policy.onnx")]], 31);
+    println!(
+        "From process start to the first tick: all of warp_robot {own:.1} ms, ONNX Runtime on its policy {peer:.1} ms"
+    );
     println!("Ratio: {:.2}\n", own / peer);
 
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("loading");
     common::succeed(common::python()?.arg(common::root().join("benches/support/large_models.py")).arg(&folder));
-    println!("| Model | File, MB | Load, ms | Times the smaller | Peak, MB | 3 × file + 30 MB |\n|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Model | File, MB | Load, ms | Times the smaller | Peak, MB | 3 × file + 30 MB |\n|---|--:|--:|--:|--:|--:|"
+    );
     for kind in ["weights", "nodes"] {
         let models = [1, 10].map(|scale| folder.join(format!("{kind}_{scale}.onnx")));
         let results = measure([&[spinal, &models[0]], &[spinal, &models[1]]], 7);
         for ((model, (time, peak)), scale) in models.iter().zip(results).zip([1, 10]) {
             let (size, growth) = (model.metadata().unwrap().len() as f64 / 1e6, time / results[0].0);
-            println!("| {kind} × {scale} | {size:.1} | {time:.0} | {growth:.1} | {peak:.0} | {:.0} |", 3.0 * size + 30.0);
+            println!(
+                "| {kind} × {scale} | {size:.1} | {time:.0} | {growth:.1} | {peak:.0} | {:.0} |",
+                3.0 * size + 30.0
+            );
         }
     }
     Some(())

@@ -21,7 +21,9 @@ fn main() {
         folders.extend(policies.clone());
     }
 
-    println!("| Pipeline | Spinal, µs | ONNX Runtime, µs | Times faster | Floor, µs | Times the floor |\n|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Pipeline | Spinal, µs | ONNX Runtime, µs | Times faster | Floor, µs | Times the floor |\n|---|--:|--:|--:|--:|--:|"
+    );
     let mut speedups = Vec::new();
     for folder in folders {
         let name = folder.file_name().unwrap().to_string_lossy().into_owned();
@@ -60,7 +62,8 @@ struct Floor {
 impl Floor {
     fn new(folder: &Path) -> Self {
         const HUGE_PAGE: usize = 2 << 20;
-        let report: serde_json::Value = serde_json::from_str(&spinal::LoadOptions::new().inspect(folder).unwrap()).unwrap();
+        let report: serde_json::Value =
+            serde_json::from_str(&spinal::LoadOptions::new().inspect(folder).unwrap()).unwrap();
         let files = [".onnx", ".onnx.data"].into_iter().flat_map(|end| support::files_ending_in(folder, end));
         // Packing pads the weights, and the files hold more than weights: the smaller is the stricter floor.
         let stored: u64 = files.map(|file| file.metadata().unwrap().len()).sum();

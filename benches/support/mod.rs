@@ -21,7 +21,9 @@ pub fn race<const N: usize>(mut contenders: [&mut dyn FnMut(); N]) -> [f64; N] {
         (0..count).for_each(|_| call());
         start.elapsed().as_secs_f64() * 1e6 / count as f64
     };
-    let counts = contenders.each_mut().map(|call| (20.0 / (0..20).map(|_| time(call, 1)).fold(f64::MAX, f64::min)).ceil() as usize);
+    let counts = contenders
+        .each_mut()
+        .map(|call| (20.0 / (0..20).map(|_| time(call, 1)).fold(f64::MAX, f64::min)).ceil() as usize);
     let mut samples = [(); N].map(|()| Vec::new());
     for _ in 0..TURNS {
         for ((call, &count), samples) in contenders.iter_mut().zip(&counts).zip(&mut samples) {
@@ -55,7 +57,9 @@ pub fn bound_instance(folder: &Path) -> Instance {
     let mut instance = Instance::new(&pipeline).unwrap();
     // SAFETY: each buffer has its port's size and is never freed, and only ticks use it.
     unsafe {
-        let tensor = |data: Vec<u8>, port: &spinal::Port| Tensor::from_raw(data.leak().as_mut_ptr(), port.dtype, &port.shape).unwrap();
+        let tensor = |data: Vec<u8>, port: &spinal::Port| {
+            Tensor::from_raw(data.leak().as_mut_ptr(), port.dtype, &port.shape).unwrap()
+        };
         for (index, port) in pipeline.inputs().iter().enumerate() {
             instance.bind_input(0, index, &tensor(trace.input(index, 0).to_vec(), port), &Mapping::default()).unwrap();
         }

@@ -25,12 +25,15 @@ pub struct Model {
 impl Model {
     /// Loads a model and runs it once.
     pub fn load(environment: &Environment, path: &Path) -> Self {
-        let builder = Session::builder(environment).unwrap().with_intra_threads(1).unwrap().with_inter_threads(1).unwrap();
-        let session = builder.with_optimization_level(GraphOptimizationLevel::All).unwrap().commit_from_file(path).unwrap();
+        let builder =
+            Session::builder(environment).unwrap().with_intra_threads(1).unwrap().with_inter_threads(1).unwrap();
+        let session =
+            builder.with_optimization_level(GraphOptimizationLevel::All).unwrap().commit_from_file(path).unwrap();
         let (mut binding, mut random) = (session.create_binding().unwrap(), fastrand::Rng::with_seed(0));
         for input in session.inputs() {
             let shape = Shape::new(input.dtype().tensor_shape().unwrap().iter().map(|&len| len.max(1)));
-            let mut tensor = DynTensor::new(&Allocator::default(), input.dtype().tensor_type().unwrap(), shape).unwrap();
+            let mut tensor =
+                DynTensor::new(&Allocator::default(), input.dtype().tensor_type().unwrap(), shape).unwrap();
             if let Ok((_, values)) = tensor.try_extract_tensor_mut::<f32>() {
                 values.fill_with(|| random.f32() - 0.5);
             }

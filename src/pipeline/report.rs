@@ -82,6 +82,7 @@ pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
                 description.wiring.outputs.iter().map(|&id| description.output(id).clone()).collect();
             let mut report =
                 structure(&Outline::of(&description), &inputs, &outputs, description.frequency, &description.warnings);
+            description.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", files.describe(name)));
             report["missing_files"] = missing.into();
             return Ok(report.to_string());
         }
@@ -138,6 +139,7 @@ fn port(port: &Port) -> Value {
     });
     json!({
         "name": port.name,
+        "short_name": port.short_name,
         "dtype": port.dtype.name(),
         "shape": port.shape,
         "kind": port.kind,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spinal::Status;
+use spinal::{Status, Trace};
 
 use crate::{assert_verifies, common, generate, native, replay};
 
@@ -18,6 +18,10 @@ fn onnx_node_tests_give_no_wrong_value() {
             let outcome = match native().load(form) {
                 Err(error) if error.status() == Status::Unsupported => continue,
                 Err(error) => Err(error.to_string()),
+                // With no values to compare, reading the trace still checks every type and shape.
+                Ok(pipeline) if pipeline.outputs().iter().all(|port| port.element_count() == 0) => {
+                    Trace::load(&pipeline, form.join("trace.safetensors")).map(drop).map_err(|error| error.to_string())
+                }
                 Ok(pipeline) => replay(&pipeline),
             };
             match outcome {

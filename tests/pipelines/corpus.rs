@@ -88,7 +88,8 @@ fn unwired_state_is_pointed_out() {
         ("playground-go1", &[]),
     ] {
         let report = inspect(&LoadOptions::new(), &corpus.join("policies").join(policy));
-        let name = |pair: &serde_json::Value| format!("{}={}", pair["from"].as_str().unwrap(), pair["to"].as_str().unwrap());
+        let name =
+            |pair: &serde_json::Value| format!("{}={}", pair["from"].as_str().unwrap(), pair["to"].as_str().unwrap());
         assert_eq!(report["unwired_state"].as_array().unwrap().iter().map(name).collect::<Vec<_>>(), pairs);
     }
 }

@@ -9,7 +9,9 @@ use crate::{common, native};
 /// A bundle's files, with its hashes removed so that damage gets past them.
 fn read_bundle(folder: &Path) -> Vec<(String, Vec<u8>)> {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = paths.map(|path| (path.file_name().unwrap().to_str().unwrap().to_owned(), std::fs::read(path).unwrap())).collect();
+    let mut files: Vec<_> = paths
+        .map(|path| (path.file_name().unwrap().to_str().unwrap().to_owned(), std::fs::read(path).unwrap()))
+        .collect();
     files.retain(|(name, _)| !["trace.safetensors", "LICENSE"].contains(&name.as_str()));
     files.sort();
     for (_, data) in files.iter_mut().filter(|(name, _)| name.ends_with(".yaml")) {

@@ -76,11 +76,15 @@ fn other_spellings_mean_the_same() {
 fn other_ways_of_saving_mean_the_same() {
     let copy = || Bundle::copy("quadruped");
     copy().rewritten(|text| format!("\u{feff}{}", text.replace('\n', "\r\n"))).assert_verifies();
-    copy().rewritten(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()).assert_verifies();
-    let with_anchors = |text: String| text.replacen("[1, 12]", "&j JOINTS", 1).replace("[1, 12]", "*j").replace("JOINTS", "[1, 12]");
+    copy()
+        .rewritten(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>())
+        .assert_verifies();
+    let with_anchors =
+        |text: String| text.replacen("[1, 12]", "&j JOINTS", 1).replace("[1, 12]", "*j").replace("JOINTS", "[1, 12]");
     copy().rewritten(with_anchors).assert_verifies();
     let policy_first = |text: String| {
-        let [observe, policy, end] = ["  observe:\n", "  policy:\n", "\npipeline:"].map(|mark| text.find(mark).unwrap());
+        let [observe, policy, end] =
+            ["  observe:\n", "  policy:\n", "\npipeline:"].map(|mark| text.find(mark).unwrap());
         [&text[..observe], &text[policy..end], &text[observe..policy], &text[end..]].concat()
     };
     copy().rewritten(policy_first).assert_verifies();
@@ -101,7 +105,8 @@ fn the_description_is_found_among_other_files() {
 
 #[test]
 fn a_bundle_loads_from_memory() {
-    let [description, model] = ["tiny.yaml", "policy.onnx"].map(|name| fs::read(common::data("tiny").join(name)).unwrap());
+    let [description, model] =
+        ["tiny.yaml", "policy.onnx"].map(|name| fs::read(common::data("tiny").join(name)).unwrap());
     let pipeline = native().load_from_memory(&[("tiny.yaml", &description), ("./policy.onnx", &model)]).unwrap();
     let trace = common::data("tiny/trace.safetensors");
     assert!(pipeline.folder().is_none() && pipeline.verify(Some(&trace), Default::default()).unwrap().passed());
@@ -127,7 +132,12 @@ fn mistakes_are_refused_with_their_place() {
         ("shape: [1, 4]", "shape: [1, 5]", InvalidFile, &["base_rotation", "[1, 4]", "[1, 5]"]),
         ("shape: [1, 4]", "shape: [-1, 4]", InvalidFile, &["base_rotation", "fixed sizes"]),
         ("shape: [1, 4]", "shape: [4000000000, 4000000000]", LimitExceeded, &["base_rotation"]),
-        ("element_names: [null, [x, y, z]]", "axes: [{variable: true}, null]", Unsupported, &["base_angular_velocity", "variable"]),
+        (
+            "element_names: [null, [x, y, z]]",
+            "axes: [{variable: true}, null]",
+            Unsupported,
+            &["base_angular_velocity", "variable"],
+        ),
         ("quadruped_initial_values", "trace", InvalidFile, &["trace.safetensors"]),
     ] {
         assert_refused(Bundle::edited("quadruped", old, new).load(), status, words);
@@ -136,9 +146,17 @@ fn mistakes_are_refused_with_their_place() {
 
 #[test]
 fn a_cut_off_file_never_loads_as_something_else() {
-    assert_refused(Bundle::copy("tiny").rewritten(|text| text[..300].to_owned()).load(), Status::InvalidFile, &["tiny.yaml"]);
+    assert_refused(
+        Bundle::copy("tiny").rewritten(|text| text[..300].to_owned()).load(),
+        Status::InvalidFile,
+        &["tiny.yaml"],
+    );
     let model = fs::read(common::data("tiny/policy.onnx")).unwrap();
-    assert_refused(native().load_from_memory(&[("m.onnx", &model[..5000])]), Status::InvalidFile, &["m.onnx", "cut off"]);
+    assert_refused(
+        native().load_from_memory(&[("m.onnx", &model[..5000])]),
+        Status::InvalidFile,
+        &["m.onnx", "cut off"],
+    );
 }
 
 #[test]
@@ -155,7 +173,8 @@ fn paths_stay_inside_the_folder_unless_allowed() {
     fs::create_dir(&inner).unwrap();
     std::os::unix::fs::symlink(outer.path().join("policy.onnx"), inner.join("link.onnx")).unwrap();
     for path in ["../policy.onnx", "link.onnx", outer.path().join("policy.onnx").to_str().unwrap()] {
-        fs::write(inner.join("d.yaml"), fs::read_to_string(&outer.description).unwrap().replace("policy.onnx", path)).unwrap();
+        fs::write(inner.join("d.yaml"), fs::read_to_string(&outer.description).unwrap().replace("policy.onnx", path))
+            .unwrap();
         assert_refused(native().load(&inner), Status::InvalidFile, &["outside", "allow_outside_paths"]);
         native().allow_outside_paths(true).load(&inner).unwrap();
     }
@@ -176,9 +195,14 @@ fn labels_are_read_in_every_form() {
         "axes: [null, {kind: component, names: [x, y, n, 4]}]",
     ] {
         let (axes, warnings) = axes(labels);
-        assert_eq!((&axes[0]["names"], &axes[1]["names"], warnings), (&json!([]), &json!(["x", "y", "n", "4"]), json!([])));
+        assert_eq!(
+            (&axes[0]["names"], &axes[1]["names"], warnings),
+            (&json!([]), &json!(["x", "y", "n", "4"]), json!([]))
+        );
     }
-    for labels in ["element_names: [__temporal_axis__, null]\n      temporal_period_ms: 20", "axes: [{period_ms: 20}, null]"] {
+    for labels in
+        ["element_names: [__temporal_axis__, null]\n      temporal_period_ms: 20", "axes: [{period_ms: 20}, null]"]
+    {
         let first = &axes(labels).0[0];
         assert_eq!((&first["temporal"], &first["period_ms"]), (&json!(true), &json!(20.0)));
     }

@@ -13,9 +13,12 @@ fn with_ort() -> Option<LoadOptions> {
 #[test]
 fn an_operator_that_is_not_lowered_runs_but_is_not_real_time() {
     let (Some(folder), Some(auto)) = (habits(), with_ort()) else { return };
-    for (name, operator) in
-        [("determinant", "Det"), ("vendor_operator", "com.microsoft::QuickGelu"), ("varying_inside", "Compress"), ("branch", "If")]
-    {
+    for (name, operator) in [
+        ("determinant", "Det"),
+        ("vendor_operator", "com.microsoft::QuickGelu"),
+        ("varying_inside", "Compress"),
+        ("branch", "If"),
+    ] {
         let model = folder.join("fallback").join(name);
         let pipeline = assert_verifies(&auto, &model);
         assert!(!pipeline.is_real_time() && pipeline.warnings()[0].contains(operator));
@@ -91,7 +94,9 @@ fn the_library_is_found_in_order_and_kept_from_uploading() {
     };
     expect("Ok(false)", &|child| child.env("SPINAL_ORT_LIBRARY", &library));
     expect("Ok(false)", &|child| child.env("SPINAL_ORT_LIBRARY", library.parent().unwrap()));
-    expect("set ORT_DISABLE_TELEMETRY=1", &|child| child.env("SPINAL_ORT_LIBRARY", &library).env_remove("ORT_DISABLE_TELEMETRY"));
+    expect("set ORT_DISABLE_TELEMETRY=1", &|child| {
+        child.env("SPINAL_ORT_LIBRARY", &library).env_remove("ORT_DISABLE_TELEMETRY")
+    });
     expect("is not ONNX Runtime", &|child| child.env("SPINAL_ORT_LIBRARY", "libm.so.6"));
 
     let system = folder.path().join("system");

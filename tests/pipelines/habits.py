@@ -64,8 +64,12 @@ OTHER = {
 
 def sample(model: onnx.ModelProto, random: np.random.Generator) -> dict:
     weights = {tensor.name for tensor in model.graph.initializer}
-    shapes = {value.name: [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim] for value in model.graph.input}
-    return {name: np.asarray(random.normal(size=shape), np.float32) for name, shape in shapes.items() if name not in weights}
+    shapes = {
+        value.name: [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim] for value in model.graph.input
+    }
+    return {
+        name: np.asarray(random.normal(size=shape), np.float32) for name, shape in shapes.items() if name not in weights
+    }
 
 
 out, random = Path(sys.argv[1]), np.random.default_rng(0)
@@ -76,7 +80,9 @@ for group, models in {"native": NATIVE, "fallback": FALLBACK}.items():
         external = name == "external_weights"
         if external:
             model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32([[1, 2], [3, 4]]), "w"))
-        cases.write(out / group / name, model, ticks, save_as_external_data=external, location="w.bin", size_threshold=0)
+        cases.write(
+            out / group / name, model, ticks, save_as_external_data=external, location="w.bin", size_threshold=0
+        )
 for name, text in OTHER.items():
     onnx.save(parser.parse_model(f"{HEADER} {name} {text}"), out / f"{name}.onnx")
 

@@ -36,8 +36,10 @@ fn real_files_habits_load() {
 #[test]
 fn external_weights_load_from_memory_and_must_be_whole() {
     let Some(folder) = habits() else { return };
-    let [model, weights] = ["model.onnx", "w.bin"].map(|name| std::fs::read(folder.join("native/external_weights").join(name)).unwrap());
-    let mut instance = Instance::new(&native().load_from_memory(&[("m.onnx", &model), ("w.bin", &weights)]).unwrap()).unwrap();
+    let [model, weights] =
+        ["model.onnx", "w.bin"].map(|name| std::fs::read(folder.join("native/external_weights").join(name)).unwrap());
+    let mut instance =
+        Instance::new(&native().load_from_memory(&[("m.onnx", &model), ("w.bin", &weights)]).unwrap()).unwrap();
     instance.write(0, &[1.0f32, 10.0]).unwrap();
     instance.step().unwrap();
     assert_eq!(read(&mut instance, 0), [31.0, 42.0]);
@@ -84,7 +86,11 @@ fn feedback_by_option_accumulates_until_reset() {
     assert_eq!(read(&mut instance, 0), [1.0, 2.0]);
 
     assert_refused(load(native().feedback("h", "h_in"), "accumulate").unwrap(), Status::NotFound, &["'h'", "h_out"]);
-    assert_refused(load(native().feedback("y", "i"), "lookup").unwrap(), Status::InvalidArgument, &["float32", "int64"]);
+    assert_refused(
+        load(native().feedback("y", "i"), "lookup").unwrap(),
+        Status::InvalidArgument,
+        &["float32", "int64"],
+    );
 }
 
 #[test]
@@ -108,7 +114,9 @@ fn a_bad_index_or_divisor_fails_the_tick_without_allocating() {
         (result, read::<1>(&mut instance, 0)[0], instance.message().to_owned())
     };
     assert_eq!(tick(-1, 1).1, 30.0);
-    for (index, divisor, cause) in [(3, 1, "Gather 'y': index 3"), (i64::MIN, -1, "length 3"), (0, 0, "divided by zero")] {
+    for (index, divisor, cause) in
+        [(3, 1, "Gather 'y': index 3"), (i64::MIN, -1, "length 3"), (0, 0, "divided by zero")]
+    {
         let (result, held, message) = tick(index, divisor);
         assert_eq!((result, held), (Err(Status::TickFailed), 30.0));
         assert!(message.contains(cause), "{message}");
@@ -143,7 +151,8 @@ fn activations_are_right_for_every_magnitude() {
         (|x| if x > 100.0 { x } else { x.exp().ln_1p() }, 3e-38),
         (|x| if x < 0.0 { 0.0 } else { x }, 0.0),
     ];
-    let magnitudes = (0..4090).map(|step| if step < 2000 { step as f32 * 0.055 } else { 1.076f64.powi(step - 2900) as f32 });
+    let magnitudes =
+        (0..4090).map(|step| if step < 2000 { step as f32 * 0.055 } else { 1.076f64.powi(step - 2900) as f32 });
     let magnitudes = magnitudes.chain([88.72, 88.73, 1e38, f32::MAX, f32::INFINITY, f32::NAN]);
     let inputs: Vec<f32> = magnitudes.flat_map(|x| [x, -x]).collect();
 
@@ -151,7 +160,7 @@ fn activations_are_right_for_every_magnitude() {
         let Some(mut instance) = start(native().portable(portable), "activations") else { return };
         let mut guards = Guards::new(instance.pipeline());
         guards.non_finite_input(0, Action::Off).unwrap();
-        (0..exact.len()).for_each(|output| drop(guards.non_finite_output(output, Action::Off).unwrap()));
+        (0..exact.len()).try_for_each(|output| guards.non_finite_output(output, Action::Off).map(|_| ())).unwrap();
         instance.set_guards(&guards).unwrap();
         for inputs in inputs.chunks(256) {
             instance.write(0, inputs).unwrap();
@@ -159,9 +168,13 @@ fn activations_are_right_for_every_magnitude() {
             for (output, (exact, slack)) in exact.iter().enumerate() {
                 for (&x, got) in inputs.iter().zip(read::<256>(&mut instance, output)) {
                     let want = exact(x.into()) as f32;
-                    let is_close = f64::from((got - want).abs()) <= slack + 5e-7 * f64::from(want.abs()) && want.is_finite();
+                    let is_close =
+                        f64::from((got - want).abs()) <= slack + 5e-7 * f64::from(want.abs()) && want.is_finite();
                     let name = &instance.pipeline().outputs()[output].name;
-                    assert!(got == want || is_close || got.is_nan() && want.is_nan(), "{name}({x:e}) = {got:e}, not {want:e}");
+                    assert!(
+                        got == want || is_close || got.is_nan() && want.is_nan(),
+                        "{name}({x:e}) = {got:e}, not {want:e}"
+                    );
                 }
             }
         }

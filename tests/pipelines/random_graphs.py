@@ -19,6 +19,10 @@ class Graph:
         self.nodes, self.weights, self.feeds = [], [], {}
         self.values: list[tuple[str, list[int]]] = []
         self.operand(self.shape(), constant=False)
+        if seed % 3 == 0:
+            # What grows from a constant is folded at load.
+            shape = self.values[0][1]
+            self.values.append((self.add("Neg", self.operand(shape, constant=True)), shape))
 
     def pick(self, options):
         return options[self.random.integers(len(options))]

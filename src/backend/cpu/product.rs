@@ -81,6 +81,7 @@ impl Multiplier {
                 Matrix { at, strides: [if matrices == 1 { 0 } else { matrix_len }, 0, 0] }
             }
             _ => {
+                assert!(panels.is_empty() || columns == 1 || product.right.strides[2] == 1, "columns must be adjacent");
                 panels
                     .iter_mut()
                     .for_each(|panel| (panel.start, panel.stride) = (panel.column, product.right.strides[1]));

@@ -10,7 +10,7 @@ use ort::AsPointer;
 use ort::memory::MemoryInfo;
 use ort::session::builder::GraphOptimizationLevel;
 use ort::sys::{OrtIoBinding, OrtStatusPtr, OrtValue};
-use ort::value::ValueType;
+use ort::value::{Outlet, Shape};
 
 use super::Settings;
 use crate::backend::cpu::ForeignRunner;
@@ -42,11 +42,13 @@ impl Session {
 
     /// The outputs' types and shapes. Where ONNX Runtime cannot infer a shape, the model is tried out.
     pub fn outputs(self: &Arc<Self>, inputs: &[Signature]) -> Result<Vec<Signature>> {
-        let inferred = self.0.outputs().iter().map(|output| signature(output.name(), output.dtype()));
-        // An unknown number of axes looks like none, so scalars are tried out too.
-        let inferred = inferred.map(|output| Ok(output?.filter(|output| !output.shape.is_empty())));
-        if let Some(outputs) = inferred.collect::<Result<Option<Vec<_>>>>()? {
-            return Ok(outputs);
+        let inferred = |output: &Outlet| {
+            // An unknown number of axes looks like none, so scalars are tried out too.
+            let is_known = |shape: &&Shape| !shape.is_empty() && shape.iter().all(|&len| len >= 0);
+            output.dtype().tensor_shape().filter(is_known).map(|shape| signature(output, shape))
+        };
+        if let Some(outputs) = self.0.outputs().iter().map(inferred).collect() {
+            return outputs;
         }
         match (self.try_out(inputs, 0), self.try_out(inputs, 1)) {
             (Ok(first), Ok(second)) => match first.iter().zip(&second).find(|(first, second)| first != second) {
@@ -87,16 +89,14 @@ impl Session {
         binding.run()?;
 
         let (allocator, mut values, mut count) = (ort::memory::Allocator::default(), null_mut(), 0);
-        // SAFETY: the call returns `count` owned values in an array from the allocator, which is freed here.
-        let values: Vec<ort::value::DynValue> = unsafe {
+        // SAFETY: the call returns `count` values in an array from the allocator; both are released here.
+        unsafe {
             check((ort::api().GetBoundOutputValues)(binding.raw, allocator.ptr().cast_mut(), &mut values, &mut count))?;
-            let raw = (0..count).filter_map(|nth| std::ptr::NonNull::new(*values.add(nth)));
-            let owned = raw.map(|value| ort::value::DynValue::from_ptr(value, None)).collect();
+            let shapes: Vec<_> = (0..count).map(|nth| shape_of(*values.add(nth))).collect();
+            (0..count).for_each(|nth| (ort::api().ReleaseValue)(*values.add(nth)));
             allocator.free(values);
-            owned
-        };
-        let found = self.0.outputs().iter().zip(&values).map(|(output, value)| signature(output.name(), value.dtype()));
-        found.filter_map(Result::transpose).collect()
+            self.0.outputs().iter().zip(shapes).map(|(output, shape)| signature(output, &shape?)).collect()
+        }
     }
 
     /// Binds a call's inputs and outputs, once, to their places in an arena.
@@ -121,18 +121,31 @@ impl Session {
     }
 }
 
-/// `None` if a length is unknown.
-fn signature(name: &str, r#type: &ValueType) -> Result<Option<Signature>> {
-    let ValueType::Tensor { ty, shape, .. } = r#type else {
-        bail!(Unsupported, "'{name}' is not a tensor; export the model with tensors as its outputs");
+fn signature(output: &Outlet, shape: &[i64]) -> Result<Signature> {
+    let (name, r#type) = (output.name(), output.dtype());
+    let code = r#type.tensor_type().map(|element| ort::sys::ONNXTensorElementDataType::from(element) as i64);
+    let Some(dtype) = code.and_then(DType::from_onnx) else {
+        bail!(Unsupported, "'{name}' is a {type}; export the model with tensors of plain numbers as its outputs");
     };
-    let Some(dtype) = DType::from_onnx(ort::sys::ONNXTensorElementDataType::from(*ty) as i64) else {
-        bail!(Unsupported, "'{name}' holds {ty}; cast it to a plain number type in the model");
-    };
-    let shape: Option<Vec<usize>> = shape.iter().map(|&len| len.try_into().ok()).collect();
-    shape
-        .map(|shape| crate::limits::element_count(&shape).map(|_| Signature { name: name.into(), dtype, shape }))
-        .transpose()
+    let shape: Vec<usize> = shape.iter().map(|&len| len as usize).collect();
+    crate::limits::element_count(&shape)?;
+    Ok(Signature { name: name.into(), dtype, shape })
+}
+
+/// # Safety
+/// The value is live.
+unsafe fn shape_of(value: *const OrtValue) -> Result<Vec<i64>> {
+    let (api, mut info, mut rank) = (ort::api(), null_mut(), 0);
+    // SAFETY: `info` is used between its creation and its release, and `shape` has room for every axis.
+    unsafe {
+        check((api.GetTensorTypeAndShape)(value, &mut info))?;
+        let shape = check((api.GetDimensionsCount)(info, &mut rank)).and_then(|()| {
+            let mut shape = vec![0; rank];
+            check((api.GetDimensions)(info, shape.as_mut_ptr(), rank)).map(|()| shape)
+        });
+        (api.ReleaseTensorTypeAndShapeInfo)(info);
+        shape
+    }
 }
 
 fn c_name(name: &str) -> Result<CString> {

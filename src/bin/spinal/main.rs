@@ -3,6 +3,7 @@
 mod bench;
 mod cold;
 mod inputs;
+mod inspect;
 mod loading;
 mod output;
 mod profile;
@@ -29,6 +30,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Inspect(inspect::Arguments),
     Verify(verify::Arguments),
     Run(run::Arguments),
     Bench(bench::Arguments),
@@ -80,6 +82,7 @@ fn main() -> ExitCode {
     output::log_to_stderr();
     let output = Output { json: arguments.json };
     let result = match arguments.command {
+        Command::Inspect(arguments) => inspect::main(&arguments, output),
         Command::Verify(arguments) => verify::main(&arguments, output),
         Command::Run(arguments) => run::main(&arguments, output),
         Command::Bench(arguments) => bench::main(&arguments, output, started),

@@ -70,7 +70,9 @@ fn batched_product(left: &Value, right: &Value) -> Result<Value> {
         // Weights times a vector: the transposed product has the same elements, and its weights can be packed.
         return batched_product(&right.transposed()?, &left.transposed()?)?.reshape(&shape);
     }
-    let (left_matrix, right_matrix) = (left.matrix(false)?, right.matrix(!right.is_constant())?);
+    // In a product that is itself folded, a constant may be computed in the arena and not be packed.
+    let will_be_packed = right.is_constant() && !left.is_constant();
+    let (left_matrix, right_matrix) = (left.matrix(false)?, right.matrix(!will_be_packed)?);
     let product =
         Product { batch, rows, depth, columns, left: left_matrix, right: right_matrix, bias: None, activation: None };
     left.graph.push(Op::Product(product), left.dtype, &shape)

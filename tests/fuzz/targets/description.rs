@@ -6,6 +6,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         ("d.yaml", data),
         ("policy.onnx", include_bytes!("../../data/tiny/policy.onnx")),
         ("observe.onnx", include_bytes!("../../data/quadruped/observe.onnx")),
-        ("quadruped_initial_values.safetensors", include_bytes!("../../data/quadruped/quadruped_initial_values.safetensors")),
+        (
+            "quadruped_initial_values.safetensors",
+            include_bytes!("../../data/quadruped/quadruped_initial_values.safetensors"),
+        ),
     ]);
 });

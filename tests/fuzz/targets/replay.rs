@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use spinal::{Instance, Pipeline, Tolerance};
 
-static TINY: LazyLock<Pipeline> = LazyLock::new(|| Pipeline::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/tiny")).unwrap());
+static TINY: LazyLock<Pipeline> =
+    LazyLock::new(|| Pipeline::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../data/tiny")).unwrap());
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let _ = Instance::new(&TINY).unwrap().restore(data);

@@ -118,10 +118,7 @@ fn group_normalization(call: &Call, groups: usize) -> Result<Value> {
 }
 
 fn lp_normalization(call: &Call) -> Result<Value> {
-    call.input(0)?.in_wide_type(|x| {
-        let norm = x.norm(call.int("p", 2) as f64, &[call.axis(-1)?])?;
-        x.div(&norm.not()?.select(&x.scalar(1)?, &norm)?)
-    })
+    call.input(0)?.in_wide_type(|x| x.div(&x.norm(call.int("p", 2) as f64, &[call.axis(-1)?])?))
 }
 
 fn mean_variance_normalization(call: &Call) -> Result<Value> {

@@ -1,0 +1,154 @@
+//! `spinal inspect`.
+
+use serde_json::Value;
+
+use crate::loading::Loading;
+use crate::output::{Output, Table, plain};
+use crate::{Failure, Result};
+
+/// Show a pipeline's ports, labels, wiring, Warp segments and memory, and whether its tick is real-time
+///
+/// A description whose models are missing is shown too, as far as it goes.
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    loading: Loading,
+}
+
+pub fn main(arguments: &Arguments, output: Output) -> Result {
+    let json = arguments.loading.options().inspect(&arguments.loading.path)?;
+    let report: Value = serde_json::from_str(&json).map_err(Failure::input)?;
+    output.print(&report, || {
+        let sections = [
+            summary(&report),
+            ports("INPUT", &report["inputs"]),
+            ports("OUTPUT", &report["outputs"]),
+            names(&report),
+            table(
+                ["NODE", "FORMAT", "MODEL"],
+                list(&report["nodes"]).map(|node| cells(node, ["name", "format", "model"])),
+            ),
+            wiring(&report),
+            segments(&report["segments"]),
+            advice(&report),
+        ];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+    })
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
+        Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn cells<const N: usize>(object: &Value, keys: [&str; N]) -> [String; N] {
+    keys.map(|key| text(&object[key]))
+}
+
+/// Empty if there are no rows.
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::default();
+    table.row(header);
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() { String::new() } else { rows.fold(&mut table, |table, row| table.row(row)).render() }
+}
+
+fn size(bytes: &Value) -> String {
+    match bytes.as_f64().unwrap_or_default() {
+        bytes @ ..1024.0 => format!("{bytes} B"),
+        bytes @ ..1_048_576.0 => format!("{:.1} KiB", bytes / 1024.0),
+        bytes => format!("{:.1} MiB", bytes / 1_048_576.0),
+    }
+}
+
+fn summary(report: &Value) -> String {
+    let [rate, missing, causes, steps, device, simd] =
+        cells(report, ["frequency_hz", "missing_files", "fallback_operators", "steps", "device", "simd"]);
+    let mut table = Table::default();
+    table.row(["Rate", &if rate.is_empty() { "not given".into() } else { format!("{rate} Hz") }]);
+    let Some(is_real_time) = report["real_time"].as_bool() else {
+        return table.row(["Missing", &format!("{missing}; only the description is shown")]).render();
+    };
+    let real_time = match (is_real_time, causes.as_str()) {
+        (true, _) => "yes".into(),
+        (false, "") => "no: it runs in ONNX Runtime".into(),
+        (false, causes) => format!("no: ONNX Runtime runs {causes}"),
+    };
+    let [weights, arena, feedback] =
+        ["weights_bytes", "arena_bytes", "feedback_bytes"].map(|key| size(&report["memory"][key]));
+    table.row(["Real-time", &real_time]);
+    table.row([
+        "Tick",
+        &format!("{steps} steps on {device}{}", if simd.is_empty() { simd } else { format!(", {simd}") }),
+    ]);
+    table.row([
+        "Memory",
+        &format!("{weights} of shared weights; {arena} for each instance, with {feedback} of feedback"),
+    ]);
+    table.render()
+}
+
+fn ports(side: &str, ports: &Value) -> String {
+    let row = |port: &Value| {
+        let [name, dtype, shape, kind] = cells(port, ["name", "dtype", "shape", "kind"]);
+        [name, dtype, format!("[{shape}]"), if port["is_setpoint"] == true { kind + " (setpoint)" } else { kind }]
+    };
+    table([side, "TYPE", "SHAPE", "KIND"], list(ports).map(row))
+}
+
+/// Each labelled axis. A list of names that was shown already is only referred to.
+fn names(report: &Value) -> String {
+    let mut rows: Vec<[String; 3]> = Vec::new();
+    for port in list(&report["inputs"]).chain(list(&report["outputs"])) {
+        for (position, axis) in list(&port["axes"]).enumerate() {
+            let [names, period] = cells(axis, ["names", "period_ms"]);
+            let label = match rows.iter().find(|row| row[2] == names && names.len() > 40) {
+                _ if !period.is_empty() => format!("time, a row every {period} ms"),
+                _ if axis["temporal"] == true => "time".into(),
+                _ if names.is_empty() => continue,
+                Some(earlier) => format!("as {}", earlier[0]),
+                None => names,
+            };
+            rows.push([text(&port["name"]), position.to_string(), label]);
+        }
+    }
+    table(["PORT", "AXIS", "ELEMENTS"], rows.into_iter())
+}
+
+fn wiring(report: &Value) -> String {
+    let rows = [("data_flow", "same tick"), ("feedback", "next tick")].into_iter().flat_map(|(key, when)| {
+        list(&report[key]).map(move |connection| [text(&connection["from"]), text(&connection["to"]), when.into()])
+    });
+    table(["FROM", "TO", "WHEN"], rows)
+}
+
+fn segments(segments: &Value) -> String {
+    let show = |segment: &Value| {
+        let [node, format, operations] =
+            cells(segment, ["node", "capture_format", "operations"]).map(|text| plain(&text));
+        let kernels = list(&segment["kernels"]).map(|kernel| cells(kernel, ["name", "module", "threads", "block_dim"]));
+        let (kernels, memory) =
+            (table(["KERNEL", "MODULE", "THREADS", "BLOCK"], kernels), size(&segment["memory_bytes"]));
+        format!("Warp segment in '{node}': {operations} operations, {memory}, capture format {format}\n{kernels}")
+    };
+    list(segments).map(show).collect::<Vec<_>>().join("\n")
+}
+
+fn advice(report: &Value) -> String {
+    let is_bare = list(&report["inputs"]).all(|port| port["name"] == port["short_name"]);
+    let advise = |pair: &Value| {
+        let [from, to] = cells(pair, ["from", "to"]).map(|name| plain(&name));
+        let remedy = if is_bare { format!("pass --feedback {from}={to}") } else { "add it to feedback_flow".into() };
+        format!("'{from}' and '{to}' look like state that is not fed back. If they are, {remedy}\n")
+    };
+    list(&report["unwired_state"]).map(advise).collect()
+}
