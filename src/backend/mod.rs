@@ -1,4 +1,5 @@
 //! What runs a plan.
 
 pub(crate) mod cpu;
+pub(crate) mod cuda;
 pub(crate) mod ort;

@@ -67,8 +67,10 @@ pub(crate) fn parse(format: &Format, data: Bytes, name: &str, files: &Files) -> 
 
 /// Adds a Warp segment, from its operator's inputs. The last of them is the archive.
 fn warp_segment(graph: &Graph, arguments: &[Value], runtime_metadata: &str) -> Result<Vec<Option<Value>>> {
-    let archive =
-        arguments.split_last().map(|(archive, inputs)| Ok((archive.constant_bytes()?, inputs))).transpose()?;
+    let archive = arguments
+        .split_last()
+        .map(|(archive, inputs)| Result::<_>::Ok((archive.constant_bytes()?, inputs)))
+        .transpose()?;
     let Some((Some(archive), inputs)) = archive else {
         bail!(InvalidFile, "its last input is not a constant archive; export the pipeline again");
     };

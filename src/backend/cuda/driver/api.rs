@@ -1,0 +1,189 @@
+//! The driver's library, and the functions of it that Spinal calls.
+//!
+//! The types are `cudarc`'s, and each signature is checked against its function there. The calls do not go through
+//! it: its loader prefers a toolkit's stub to the driver, panics on a missing symbol, and looks symbols up in the
+//! first tick; and it takes a result for an enum, which a newer driver's result may not be.
+#![allow(non_snake_case)]
+
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, *};
+
+use crate::error::{Error, Result, Status, error};
+
+/// The result of a driver call. It holds nothing on the heap, so ticks may return it.
+pub(crate) type Call<T> = Result<T, DriverError>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DriverError {
+    call: &'static str,
+    code: c_int,
+}
+
+impl DriverError {
+    pub fn is(&self, result: CUresult) -> bool {
+        self.code == result as c_int
+    }
+
+    pub fn status(&self) -> Status {
+        if self.is(CUresult::CUDA_ERROR_OUT_OF_MEMORY) { Status::LimitExceeded } else { Status::DeviceFault }
+    }
+}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let look_up = |function: unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int| {
+            let mut text = std::ptr::null();
+            // SAFETY: on success the text is a static string.
+            unsafe {
+                (function(self.code, &mut text) == 0 && !text.is_null()).then(|| CStr::from_ptr(text).to_str().ok())?
+            }
+        };
+        let api = API.get().and_then(|api| api.as_ref().ok());
+        match api.and_then(|api| look_up(api.error_name?).zip(look_up(api.error_string?))) {
+            Some((name, text)) => write!(f, "{} failed with {name} ({text})", self.call),
+            None => write!(f, "{} failed with CUDA error {}", self.call, self.code),
+        }
+    }
+}
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::new(error.status(), error.to_string())
+    }
+}
+
+type ErrorText = Option<unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int>;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+        pub(crate) struct Api {
+            pub path: PathBuf,
+            error_name: ErrorText,
+            error_string: ErrorText,
+            $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
+        }
+
+        $(const _: unsafe fn($($type),*) -> CUresult = sys::$name;)*
+
+        impl Api {
+            /// # Safety
+            /// The library is NVIDIA's driver, and stays loaded.
+            unsafe fn resolve(library: &libloading::Library, path: PathBuf) -> Self {
+                // SAFETY: each symbol has the type that cuda.h gives it.
+                unsafe {
+                    Self {
+                        path,
+                        error_name: library.get("cuGetErrorName").ok().map(|symbol| *symbol),
+                        error_string: library.get("cuGetErrorString").ok().map(|symbol| *symbol),
+                        $($name: library.get(stringify!($name)).ok().map(|symbol| *symbol),)*
+                    }
+                }
+            }
+
+            $(
+                /// # Safety
+                /// As cuda.h describes.
+                #[allow(clippy::too_many_arguments)]
+                #[inline]
+                pub(super) unsafe fn $name(&self, $($argument: $type),*) -> Call<()> {
+                    // SAFETY: passed on from the caller.
+                    let code = self.$name.map_or(CUresult::CUDA_ERROR_NOT_FOUND as c_int, |call| unsafe { call($($argument),*) });
+                    if code == 0 { Ok(()) } else { Err(DriverError { call: stringify!($name), code }) }
+                }
+            )*
+        }
+    };
+}
+
+functions! {
+    cuInit(flags: c_uint);
+    cuDriverGetVersion(version: *mut c_int);
+    cuDeviceGetCount(count: *mut c_int);
+    cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+    cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
+    cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+    cuCtxPushCurrent_v2(context: CUcontext);
+    cuCtxPopCurrent_v2(context: *mut CUcontext);
+
+    cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
+    cuMemFree_v2(address: CUdeviceptr);
+    cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    cuMemFreeHost(pointer: *mut c_void);
+    cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
+    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    cuMemsetD32Async(to: CUdeviceptr, value: c_uint, count: usize, stream: CUstream);
+    cuPointerGetAttributes(count: c_uint, attributes: *mut CUpointer_attribute, data: *mut *mut c_void, pointer: CUdeviceptr);
+
+    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamDestroy_v2(stream: CUstream);
+    cuStreamSynchronize(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    cuEventCreate(event: *mut CUevent, flags: c_uint);
+    cuEventDestroy_v2(event: CUevent);
+    cuEventRecord(event: CUevent, stream: CUstream);
+    cuEventQuery(event: CUevent);
+    cuEventSynchronize(event: CUevent);
+    cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+
+    cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void);
+    cuModuleUnload(module: CUmodule);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
+    cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared_bytes: c_uint, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void);
+
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    cuGraphExecDestroy(executable: CUgraphExec);
+    cuGraphDestroy(graph: CUgraph);
+
+    // Only conditional nodes need the rest.
+    cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
+        dependencies: *mut *const CUgraphNode, count: *mut usize);
+    cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *mut CUgraphNode, count: usize, flags: c_uint);
+    cuStreamBeginCaptureToGraph(stream: CUstream, graph: CUgraph, dependencies: *const CUgraphNode,
+        edges: *const CUgraphEdgeData, count: usize, mode: CUstreamCaptureMode);
+    cuGraphConditionalHandleCreate(handle: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, default: c_uint, flags: c_uint);
+    cuGraphAddNode(node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode, count: usize, parameters: *mut CUgraphNodeParams);
+}
+
+static API: OnceLock<Result<Api>> = OnceLock::new();
+
+impl Api {
+    /// Opens the library, once for the process. It is not initialised yet.
+    pub fn open() -> Result<&'static Self> {
+        let open = || {
+            // SAFETY: opening runs the driver's initialisers, which is what asking for a GPU means.
+            let found = ["libcuda.so.1", "libcuda.so"]
+                .into_iter()
+                .find_map(|name| unsafe { libloading::Library::new(name) }.ok());
+            let library =
+                found.ok_or_else(|| error!(NoDevice, "NVIDIA's driver, libcuda.so.1, was not found; install it"))?;
+            // The driver starts threads, so it is never unloaded.
+            let library = Box::leak(Box::new(library));
+            // SAFETY: no other library has that name, and this one was just leaked.
+            Ok(unsafe { Self::resolve(library, path_of(library).unwrap_or_else(|| "libcuda.so.1".into())) })
+        };
+        API.get_or_init(open).as_ref().map_err(Clone::clone)
+    }
+}
+
+fn path_of(library: &libloading::Library) -> Option<PathBuf> {
+    // SAFETY: the symbol is only an address. All zeros is a valid `Dl_info`, whose strings live as long as the library.
+    unsafe {
+        let (symbol, mut info) = (library.get::<*const c_void>("cuInit").ok()?, std::mem::zeroed::<libc::Dl_info>());
+        let is_found = libc::dladdr(*symbol, &mut info) != 0 && !info.dli_fname.is_null();
+        is_found.then(|| OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+    }
+}

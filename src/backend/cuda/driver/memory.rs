@@ -1,0 +1,146 @@
+//! Device memory, pinned host memory, and what the driver knows of a caller's pointer.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemorytype, CUpointer_attribute};
+
+use super::{Call, Context, fetch};
+
+/// Its owner waits for the work that uses it before dropping it.
+pub(crate) struct DeviceMemory {
+    address: u64,
+    context: Arc<Context>,
+}
+
+impl DeviceMemory {
+    /// Its contents are undefined, and it is aligned to 256 bytes.
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Call<Self> {
+        let current = context.enter()?;
+        // SAFETY: the context is current. The driver refuses a size of zero.
+        let address = fetch(0, |address| unsafe { current.api.cuMemAlloc_v2(address, bytes.max(1)) })?;
+        Ok(Self { address, context: context.clone() })
+    }
+
+    pub fn at(&self, offset: usize) -> u64 {
+        self.address + offset as u64
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: freed once.
+        self.context.release(|api| unsafe { api.cuMemFree_v2(self.address) });
+    }
+}
+
+/// Zeroed host memory that kernels reach by the same addresses.
+///
+/// The device may be using one part while the host uses another, so it is only ever borrowed in parts. Its owner
+/// borrows none that is in use, and waits for the work that uses it before dropping it.
+pub(crate) struct PinnedMemory {
+    start: NonNull<u8>,
+    bytes: usize,
+    context: Arc<Context>,
+}
+
+// SAFETY: it owns plain bytes.
+unsafe impl Send for PinnedMemory {}
+
+impl PinnedMemory {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Call<Self> {
+        let (current, flags) = (context.enter()?, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+        // SAFETY: the context is current, and success gives that many writable bytes.
+        let start = unsafe {
+            let start = fetch(null_mut(), |start| current.api.cuMemHostAlloc(start, bytes.max(1), flags))?.cast::<u8>();
+            start.write_bytes(0, bytes);
+            NonNull::new_unchecked(start)
+        };
+        Ok(Self { start, bytes, context: context.clone() })
+    }
+
+    pub fn at(&self, offset: usize) -> u64 {
+        self.start.as_ptr() as u64 + offset as u64
+    }
+
+    pub fn part(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        // SAFETY: the range lies within it.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr().add(range.start), range.len()) }
+    }
+
+    pub fn part_mut(&mut self, range: Range<usize>) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        // SAFETY: the range lies within it.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(range.start), range.len()) }
+    }
+
+    pub fn get<T: Pod>(&self, offset: usize) -> T {
+        bytemuck::pod_read_unaligned(self.part(offset..offset + size_of::<T>()))
+    }
+
+    pub fn put<T: Pod>(&mut self, offset: usize, value: &T) {
+        self.part_mut(offset..offset + size_of::<T>()).copy_from_slice(bytemuck::bytes_of(value));
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        // SAFETY: freed once.
+        self.context.release(|api| unsafe { api.cuMemFreeHost(self.start.as_ptr().cast()) });
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// The driver does not know it.
+    Pageable,
+    Pinned,
+    Managed,
+    Device(i32),
+}
+
+/// The memory that a pointer leads into.
+pub(crate) struct Allocation {
+    pub kind: Kind,
+    /// Where this context's kernels find the pointer's byte, if they can.
+    pub address: Option<u64>,
+    /// How many bytes lie from the pointer on, if the driver says.
+    pub bytes_left: Option<u64>,
+}
+
+impl Context {
+    pub fn allocation_of(&self, pointer: u64) -> Call<Allocation> {
+        use CUpointer_attribute::*;
+        let mut attributes = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        ];
+        let mut values = [0u64; 6];
+        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        let current = self.enter()?;
+        // SAFETY: no attribute takes more than eight bytes, and shorter ones fill the low end.
+        unsafe { current.api.cuPointerGetAttributes(6, attributes.as_mut_ptr(), places.as_mut_ptr(), pointer) }?;
+        let [memory_type, is_managed, ordinal, address, start, bytes] = values;
+        let kind = match memory_type {
+            _ if is_managed != 0 => Kind::Managed,
+            _ if memory_type == CUmemorytype::CU_MEMORYTYPE_HOST as u64 => Kind::Pinned,
+            0 => Kind::Pageable,
+            _ => Kind::Device(ordinal as i32),
+        };
+        // Registered host memory may have one address on the host and another on the device.
+        let offset = [pointer, address].into_iter().map(|at| at.wrapping_sub(start)).find(|&offset| offset < bytes);
+        Ok(Allocation {
+            kind,
+            address: (address != 0).then_some(address),
+            bytes_left: offset.map(|offset| bytes - offset),
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! NVIDIA's driver, behind types that own what they name and release it in the right context.
+
+mod api;
+mod context;
+mod graph;
+mod memory;
+mod module;
+mod probe;
+mod stream;
+
+pub(crate) use api::{Call, DriverError};
+pub(crate) use context::Context;
+pub(crate) use graph::{Conditional, Graph};
+pub(crate) use memory::{Allocation, DeviceMemory, Kind, PinnedMemory};
+pub(crate) use module::{Function, Module, Shape};
+pub(crate) use probe::{Driver, Version};
+pub(crate) use stream::{Event, Ordering, Queue, Stream};
+
+/// The value that a driver call leaves behind a pointer.
+fn fetch<T>(mut value: T, call: impl FnOnce(*mut T) -> Call<()>) -> Call<T> {
+    call(&raw mut value).map(|()| value)
+}
