@@ -6,6 +6,10 @@ use crate::error::{Result, ensure};
 pub(crate) const DESCRIPTION_BYTES: usize = 4 << 20;
 /// The bytes of a model, a weights file or a file of initial values.
 pub(crate) const FILE_BYTES: usize = 2 << 30;
+/// The bytes of a PT2 archive's graph, as JSON.
+pub(crate) const PROGRAM_BYTES: usize = 64 << 20;
+/// The bytes that a PT2 archive expands to, beyond twice its own size.
+pub(crate) const INFLATED_BYTES: usize = 128 << 20;
 /// The axes of a tensor.
 pub(crate) const RANK: usize = 16;
 /// The elements of a tensor.

@@ -1,12 +1,15 @@
 //! Model files into the graph. Nothing after this module knows a file format.
 
 mod onnx;
+mod pt2;
+
+use std::cell::RefCell;
 
 use bytes::Bytes;
 
 use crate::bundle::{Files, Format};
-use crate::error::{Result, bail};
-use crate::graph::{Graph, Signature, Value};
+use crate::error::{Error, Result, bail, error};
+use crate::graph::{Graph, Signature, State, Value};
 use crate::tensor::DType;
 
 /// What runs a pipeline's models.
@@ -29,6 +32,17 @@ pub(crate) struct Importer<'a> {
     pub graph: &'a Graph,
     pub engine: Engine,
     pub probe: Probe<'a>,
+    /// What models keep from one tick to the next by themselves, and no description wires.
+    pub states: RefCell<Vec<State>>,
+}
+
+impl Importer<'_> {
+    /// Feeds `next` to `current`, which is an input of the graph, starting from the constant `initial`.
+    fn keep_state(&self, name: &str, current: &Value, next: &Value, initial: &Value) -> Result<()> {
+        let (next, initial) = (next.span()?, initial.constant_bytes()?);
+        self.states.borrow_mut().push(State { name: name.into(), current: current.node(), next, initial });
+        Ok(())
+    }
 }
 
 /// An input as a model declares it.
@@ -53,6 +67,11 @@ pub(crate) trait Model {
     /// The contents of the other files that it was read from, such as external weights.
     fn companions(&self) -> &[Bytes];
 
+    /// Whether its author chose its outputs' names. If not, a description's ports take them in order.
+    fn names_its_outputs(&self) -> bool {
+        true
+    }
+
     /// Adds the model to the graph, given a value for each of its inputs. Returns its outputs with their names.
     fn import(&self, importer: &Importer, inputs: &[Value]) -> Result<Vec<(String, Value)>>;
 }
@@ -61,8 +80,18 @@ pub(crate) trait Model {
 pub(crate) fn parse(format: &Format, data: Bytes, name: &str, files: &Files) -> Result<Box<dyn Model>> {
     match format {
         Format::Onnx => Ok(Box::new(onnx::OnnxModel::parse(data, name, files)?)),
-        other => bail!(Unsupported, "{} models are not supported; export with export_with=\"onnx\"", other.name()),
+        Format::Pt2 => Ok(Box::new(pt2::Pt2Model::parse(data)?)),
+        Format::Other(name) => Err(refusal(name)),
     }
+}
+
+/// The error for a kind of model that only its own runtime can run.
+fn refusal(format: &str) -> Error {
+    error!(
+        Unsupported,
+        "{format} models are not supported; export the torch module again with export_with=\"onnx\" or \
+         export_with=\"pt2\""
+    )
 }
 
 /// Adds a Warp segment, from its operator's inputs. The last of them is the archive.

@@ -88,7 +88,10 @@ fn import_node(loader: &mut Loader, node: &Node, inputs: &[Value]) -> Result<Vec
 
         let result_names: Vec<&str> = results.iter().map(|(name, _)| name.as_str()).collect();
         let port_names: Vec<&str> = node.outputs.iter().map(|port| port.short_name.as_str()).collect();
-        let sources = pair_up(&port_names, &result_names, "outputs")?;
+        let sources = match model.names_its_outputs() || results.len() != port_names.len() {
+            true => pair_up(&port_names, &result_names, "outputs")?,
+            false => (0..results.len()).collect(),
+        };
         node.outputs
             .iter()
             .zip(sources)

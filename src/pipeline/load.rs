@@ -103,12 +103,13 @@ pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files
     let (files, entry) = locate()?;
     let graph = Graph::new(evaluate);
     let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
-    let importer = Importer { graph: &graph, engine: options.engine, probe: &probe };
+    let importer = Importer { graph: &graph, engine: options.engine, probe: &probe, states: Default::default() };
     let mut loader = Loader { files: &files, options, importer, fingerprint: Sha256::new(), clock };
-    let (name, wired) = match &entry {
+    let (name, mut wired) = match &entry {
         Entry::Description(name) => (name, assemble::wire(&mut loader, name)?),
         Entry::Model(name, format) => (name, bare::wire(&mut loader, name, format)?),
     };
+    wired.states.extend(loader.importer.states.take());
     let Loader { fingerprint, clock, .. } = loader;
     let (place, folder) = (files.describe(name), files.folder().map(Into::into));
     drop(files);

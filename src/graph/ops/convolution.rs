@@ -31,6 +31,7 @@ impl Window {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Pool {
     Max,
+    Sum,
     Average { counts_padding: bool },
     Norm(f64),
 }
@@ -88,6 +89,7 @@ impl Value {
             let zero = x.scalar(0)?;
             let pooled = match pool {
                 Pool::Max => x.patches(&extended, &x.identity_of(Binary::Max)?)?.reduce(Binary::Max, &taps)?,
+                Pool::Sum => x.patches(&extended, &zero)?.sum(&taps)?,
                 Pool::Norm(p) => x.patches(&extended, &zero)?.norm(p, &taps)?,
                 Pool::Average { counts_padding } => {
                     // The divisor is the same pooling of ones. The overhang never counts.

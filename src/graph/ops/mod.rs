@@ -10,6 +10,8 @@ mod network;
 mod product;
 mod recurrent;
 mod reduce;
+mod resample;
+mod strided;
 
 pub(crate) use attention::Attention;
 pub(crate) use convolution::{Pool, Window};

@@ -33,6 +33,8 @@ pub(crate) struct Recurrence<'a> {
     pub hidden_weight: Value,
     pub input_bias: Option<Value>,
     pub hidden_bias: Option<Value>,
+    /// `[projected, hidden]`: an LSTM's hidden value goes through it, and then has that length.
+    pub projection: Option<Value>,
     /// Applies the activation of the gates (0), the candidate (1) or an LSTM's output (2). A plain cell has only 0.
     pub activate: &'a dyn Fn(usize, &Value) -> Result<Value>,
     pub reverse: bool,
@@ -49,13 +51,14 @@ impl Recurrence<'_> {
             Cell::Gru { .. } => (3, 1),
             Cell::Lstm { .. } => (4, 2),
         };
-        let size = self.hidden_weight.shape().last().copied().unwrap_or(0);
+        let width = |weight: &Value| weight.shape().last().copied().unwrap_or(0);
+        let (fed_back, size) = (width(&self.hidden_weight), width(self.projection.as_ref().unwrap_or(&self.hidden_weight)));
         fits!(
             sequence.rank() == 3
-                && self.hidden_weight.shape() == [gates * size, size]
+                && self.hidden_weight.shape() == [gates * size, fed_back]
                 && self.input_weight.shape() == [gates * size, sequence.shape()[2]]
                 && state.len() == state_count
-                && state.iter().all(|state| state.shape() == [sequence.shape()[1], size]),
+                && state.iter().zip([fed_back, size]).all(|(state, len)| state.shape() == [sequence.shape()[1], len]),
             "the weights or the state of a recurrent layer do not fit its input, {sequence}"
         );
         // Biases that are simply added are added to each other at load.
@@ -72,6 +75,9 @@ impl Recurrence<'_> {
         for nth in 0..steps {
             let step = if self.reverse { steps - 1 - nth } else { nth };
             let mut next = self.step(&projected.at(0, step)?, &state, size)?;
+            if let Some(projection) = &self.projection {
+                next[0] = next[0].linear(projection, None)?;
+            }
             let mut output = next[0].clone();
             if let Some(lengths) = self.lengths {
                 let running = lengths.scalar(step as u64)?.less(lengths)?.unsqueeze(1)?;

@@ -63,6 +63,7 @@ fn layer(call: &Call, kind: Kind, default_activations: &[&str]) -> Result<Vec<Va
             hidden_weight: own(hidden_weights)?,
             input_bias: biases.as_ref().map(|biases| biases.at(0, 0)).transpose()?,
             hidden_bias: biases.as_ref().map(|biases| biases.at(0, 1)).transpose()?,
+            projection: None,
             activate: &activate,
             reverse,
             lengths: call.optional(4)?,

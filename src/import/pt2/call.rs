@@ -1,0 +1,267 @@
+//! One node's arguments, as its lowering sees them.
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use super::schema::TensorMeta;
+use crate::error::{Error, Result, bail, error};
+use crate::graph::ops::{self, fits};
+use crate::graph::{Graph, Value};
+use crate::tensor::{Bool, DType, Scalar};
+
+/// They only choose a result's type, device or layout. The program records the type, and the rest is not kept.
+const PLACEMENT: [&str; 9] =
+    ["dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable", "cudnn_enabled", "out"];
+
+pub(super) enum Item<'a> {
+    None,
+    Tensor(Value),
+    /// A Python number that the program computes, such as a length or `tensor.item()`.
+    Number(Value),
+    Int(i64),
+    Float(f64),
+    Bool(bool),
+    Text(&'a str),
+    List(Vec<Item<'a>>),
+    Opaque,
+}
+
+/// Finds an argument: by name, or by position where overloads name it differently.
+pub(super) trait Key: Copy + Display {
+    fn matches(self, position: usize, name: &str) -> bool;
+}
+
+impl Key for &str {
+    fn matches(self, _: usize, name: &str) -> bool {
+        self == name
+    }
+}
+
+impl Key for usize {
+    fn matches(self, position: usize, _: &str) -> bool {
+        self == position
+    }
+}
+
+/// It notes what the lowering asks for. An argument that was never asked for could change the result, so the node
+/// is then refused. That lets one lowering serve all the overloads of an operator.
+pub(super) struct Call<'a> {
+    pub graph: &'a Graph,
+    /// The first result's type. Results are converted to their types afterwards, so they may be left wide.
+    pub dtype: DType,
+    pub output_count: usize,
+    /// How torch laid out the first argument.
+    pub input_meta: Option<&'a TensorMeta>,
+    pub arguments: Vec<(&'a str, Item<'a>, Cell<bool>)>,
+}
+
+impl<'a> Call<'a> {
+    pub fn check_all_understood(&self) -> Result<()> {
+        let mut unread = self.arguments.iter().filter(|(_, item, seen)| !seen.get() && !matches!(item, Item::None));
+        match unread.find(|(name, ..)| !PLACEMENT.contains(name)) {
+            Some((name, ..)) => bail!(Unsupported, "its argument '{name}' is not supported"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn item(&self, key: impl Key) -> Option<&Item<'a>> {
+        let (_, (_, item, seen)) = self.arguments.iter().enumerate().find(|(at, given)| key.matches(*at, given.0))?;
+        seen.set(true);
+        Some(item).filter(|item| !matches!(item, Item::None))
+    }
+
+    pub fn has(&self, key: impl Key) -> bool {
+        self.item(key).is_some()
+    }
+
+    /// Accepts arguments that cannot change the result of inference.
+    pub fn ignore(&self, names: &[&str]) {
+        names.iter().for_each(|&name| _ = self.item(name));
+    }
+
+    pub fn optional(&self, key: impl Key) -> Result<Option<&Value>> {
+        self.item(key).map(|item| item.tensor().ok_or_else(|| other_form(key))).transpose()
+    }
+
+    pub fn tensor(&self, key: impl Key) -> Result<&Value> {
+        required(self.optional(key)?, key)
+    }
+
+    pub fn input(&self) -> Result<&Value> {
+        self.tensor(0)
+    }
+
+    /// A list's items, or a single item as a list of one.
+    pub fn list(&self, key: impl Key) -> Option<&[Item<'a>]> {
+        self.item(key).map(|item| if let Item::List(items) = item { &items[..] } else { std::slice::from_ref(item) })
+    }
+
+    pub fn tensors(&self, key: impl Key) -> Result<Vec<Value>> {
+        let items = required(self.list(key), key)?;
+        items.iter().map(|item| item.tensor().cloned().ok_or_else(|| other_form(key))).collect()
+    }
+
+    /// A tensor or a Python number, in a given type.
+    pub fn value(&self, key: impl Key, dtype: DType) -> Result<Value> {
+        match required(self.item(key), key)? {
+            Item::Tensor(value) | Item::Number(value) => value.cast(dtype),
+            Item::Int(number) => self.graph.literal(dtype, &[], &[*number]),
+            Item::Float(number) => self.graph.literal(dtype, &[], &[*number]),
+            Item::Bool(flag) => self.graph.literal(dtype, &[], &[u8::from(*flag)]),
+            _ => Err(other_form(key)),
+        }
+    }
+
+    /// A tensor or a Python number, promoted to the result's type and then widened to compute with.
+    pub fn operand(&self, key: impl Key) -> Result<Value> {
+        match (self.item(key), self.dtype) {
+            (Some(Item::Tensor(_)), dtype) => self.value(key, dtype)?.widened(),
+            // A Python number is never rounded to 16 bits.
+            (_, DType::F16 | DType::BF16) => self.value(key, DType::F32),
+            (_, dtype) => self.value(key, dtype)?.widened(),
+        }
+    }
+
+    pub fn optional_operand(&self, key: impl Key) -> Result<Option<Value>> {
+        self.has(key).then(|| self.operand(key)).transpose()
+    }
+
+    /// The first two arguments in the type that torch promotes them to, for results of another type.
+    pub fn promoted_pair(&self) -> Result<(Value, Value)> {
+        let [first, second] = [0, 1].map(|key| self.item(key).and_then(Item::standing).ok_or_else(|| other_form(key)));
+        let mut pair = [first?, second?];
+        pair.sort_by_key(|(standing, _)| *standing);
+        let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
+        let dtype = match pair {
+            [(weak, first), (strong, second)] if weak == strong => promoted(first, second),
+            [(_, weak), (_, strong)] if kind(weak) <= kind(strong) => strong,
+            [(Standing::Number, DType::F64), _] => DType::F32,
+            [(_, weak), _] => weak,
+        };
+        Ok((self.value(0, dtype)?, self.value(1, dtype)?))
+    }
+
+    /// Numbers that must be known at load.
+    pub fn numbers<T: Scalar>(&self, key: impl Key) -> Result<Option<Vec<T>>> {
+        let Some(items) = self.list(key) else { return Ok(None) };
+        let mut numbers = Vec::new();
+        for item in items {
+            match item {
+                Item::Int(number) => numbers.push(number.cast()),
+                Item::Float(number) => numbers.push(number.cast()),
+                Item::Bool(flag) => numbers.push(u8::from(*flag).cast()),
+                Item::Tensor(value) | Item::Number(value) => match value.constant::<T>()? {
+                    Some(known) => numbers.extend(known),
+                    None => bail!(Unsupported, "its argument '{key}' is not known at load"),
+                },
+                _ => return Err(other_form(key)),
+            }
+        }
+        Ok(Some(numbers))
+    }
+
+    pub fn number<T: Scalar>(&self, key: impl Key) -> Result<Option<T>> {
+        match self.numbers(key)?.as_deref() {
+            None => Ok(None),
+            Some(&[number]) => Ok(Some(number)),
+            Some(_) => Err(other_form(key)),
+        }
+    }
+
+    pub fn int(&self, key: impl Key, default: i64) -> Result<i64> {
+        Ok(self.number(key)?.unwrap_or(default))
+    }
+
+    pub fn float(&self, key: impl Key, default: f64) -> Result<f64> {
+        Ok(self.number(key)?.unwrap_or(default))
+    }
+
+    pub fn flag(&self, key: impl Key, default: bool) -> Result<bool> {
+        Ok(self.number::<Bool>(key)?.map_or(default, |flag| flag.0 != 0))
+    }
+
+    pub fn ints(&self, key: impl Key) -> Result<Vec<i64>> {
+        required(self.numbers(key)?, key)
+    }
+
+    pub fn length(&self, key: impl Key) -> Result<usize> {
+        ops::length(required(self.number(key)?, key)?)
+    }
+
+    pub fn lengths(&self, key: impl Key) -> Result<Vec<usize>> {
+        self.ints(key)?.into_iter().map(ops::length).collect()
+    }
+
+    /// One length for each of `count` axes. A single one stands for all, and an empty list for none.
+    pub fn per_axis(&self, key: impl Key, count: usize) -> Result<Option<Vec<usize>>> {
+        match &if self.has(key) { self.lengths(key)? } else { Vec::new() }[..] {
+            [] => Ok(None),
+            &[len] => Ok(Some(vec![len; count])),
+            lengths => {
+                fits!(lengths.len() == count, "its argument '{key}' is not for {count} axes");
+                Ok(Some(lengths.to_vec()))
+            }
+        }
+    }
+
+    pub fn text(&self, key: impl Key, default: &'a str) -> Result<&'a str> {
+        match self.item(key) {
+            None => Ok(default),
+            Some(Item::Text(text)) => Ok(text),
+            Some(_) => Err(other_form(key)),
+        }
+    }
+
+    /// An axis of the first argument. Torch lets a scalar have the axis 0.
+    pub fn axis(&self, key: impl Key, default: i64) -> Result<usize> {
+        ops::resolve_axis(self.int(key, default)?, self.input()?.rank().max(1))
+    }
+
+    /// Axes of the first argument, of which a scalar has none.
+    pub fn axes(&self, key: impl Key) -> Result<Option<Vec<usize>>> {
+        let (Some(axes), rank) = (self.numbers(key)?, self.input()?.rank()) else { return Ok(None) };
+        axes.into_iter().filter(|_| rank > 0).map(|axis| ops::resolve_axis(axis, rank).map(Some)).collect()
+    }
+}
+
+/// How much say an operand has in the promoted type, among those of its kind: booleans, integers or floats.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Number,
+    Scalar,
+    Tensor,
+}
+
+impl Item<'_> {
+    pub fn tensor(&self) -> Option<&Value> {
+        if let Self::Tensor(value) = self { Some(value) } else { None }
+    }
+
+    fn standing(&self) -> Option<(Standing, DType)> {
+        Some(match self {
+            Self::Tensor(value) => (if value.rank() == 0 { Standing::Scalar } else { Standing::Tensor }, value.dtype),
+            Self::Number(value) => (Standing::Number, value.dtype),
+            Self::Int(_) => (Standing::Number, DType::I64),
+            Self::Float(_) => (Standing::Number, DType::F64),
+            Self::Bool(_) => (Standing::Number, DType::Bool),
+            _ => return None,
+        })
+    }
+}
+
+fn promoted(first: DType, second: DType) -> DType {
+    let order = |dtype: &DType| (dtype.is_float(), *dtype != DType::Bool, dtype.size());
+    match (first, second) {
+        (DType::U8, DType::I8) | (DType::I8, DType::U8) => DType::I16,
+        (DType::F16, DType::BF16) | (DType::BF16, DType::F16) => DType::F32,
+        _ => std::cmp::max_by_key(first, second, order),
+    }
+}
+
+fn other_form(key: impl Key) -> Error {
+    error!(Unsupported, "this form of its argument '{key}' is not supported")
+}
+
+pub(super) fn required<T>(argument: Option<T>, key: impl Key) -> Result<T> {
+    argument.ok_or_else(|| error!(Unsupported, "it is not supported without its argument '{key}'"))
+}

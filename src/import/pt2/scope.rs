@@ -1,0 +1,232 @@
+//! The named tensors of a program or of a block in it, and the lowering of one node among them.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use super::call::{Call, Item};
+use super::operators::{self, Lowering, Operator};
+use super::schema::{Argument, Body, Node};
+use super::tensor::Tensor;
+use crate::error::{Context, Error, Result, Status, bail, ensure, error};
+use crate::graph::ops::fits;
+use crate::graph::{Graph, Value};
+use crate::tensor::{Bool, DType};
+
+const WARP_RUNNER: &str = "torch.ops.leapp.warp_runner.default";
+
+pub(super) struct Scope<'a> {
+    graph: &'a Graph,
+    body: &'a Body,
+    /// A weight or result that cannot be had is only an error once it is read.
+    tensors: HashMap<&'a str, Result<Tensor>>,
+    /// Views only need to know their storage in a program that writes in place.
+    tracks_views: bool,
+}
+
+/// Adds the remedy to a refusal of something that only this format's importer lacks.
+fn with_remedy(error: Error) -> Error {
+    match error.status() {
+        Status::Unsupported if !error.to_string().contains("; ") => {
+            error!(Unsupported, "{error}; export this node with export_with=\"onnx\", which ONNX Runtime can run")
+        }
+        _ => error,
+    }
+}
+
+fn writes_in_place(body: &Body) -> bool {
+    body.nodes.iter().any(|node| {
+        operators::find(&node.target).is_some_and(|operator| operator.in_place)
+            || node.inputs.iter().any(|input| match &input.arg {
+                Argument::Graph(block) => writes_in_place(&block.graph),
+                _ => input.name == "out",
+            })
+    })
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(graph: &'a Graph, body: &'a Body) -> Self {
+        Self { graph, body, tensors: HashMap::new(), tracks_views: writes_in_place(body) }
+    }
+
+    pub fn define(&mut self, name: &'a str, tensor: Result<Tensor>) {
+        self.tensors.insert(name, tensor.map_err(with_remedy));
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<&mut Tensor> {
+        match self.tensors.get_mut(name) {
+            Some(tensor) => tensor.as_mut().map_err(|error| error.clone()),
+            None => bail!(InvalidFile, "nothing computes '{name}' before it is read; export the model again"),
+        }
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        for node in &self.body.nodes {
+            let operator = node.target.strip_prefix("torch.ops.").unwrap_or(&node.target);
+            let operator = operator.strip_suffix(".default").unwrap_or(operator);
+            let label = match node.outputs.first().and_then(Argument::name) {
+                Some(name) => format!("{operator} '{name}'"),
+                None => operator.into(),
+            };
+            self.graph.begin_operator(label.clone());
+            self.lower(node).map_err(with_remedy).at(format_args!("operator {label}"))?;
+        }
+        Ok(())
+    }
+
+    fn lower(&mut self, node: &'a Node) -> Result<()> {
+        let outputs: Vec<Option<&str>> = node.outputs.iter().flat_map(Argument::names).collect();
+        let results = match node.target.strip_prefix("torch.ops.higher_order.") {
+            Some(kind) => self.lower_block(kind, node)?,
+            None if node.target == WARP_RUNNER => self.lower_segment(node)?,
+            None => match operators::find(&node.target) {
+                Some(operator) => self.lower_operator(operator, node, &outputs)?,
+                None => bail!(Unsupported, "Spinal has no native version of this operator"),
+            },
+        };
+        let mut results = results.into_iter();
+        for (position, name) in outputs.into_iter().enumerate() {
+            let (result, Some(name)) = (results.next(), name) else { continue };
+            let absent = || error!(Unsupported, "'{name}', result {position} of {}, is not computed", node.target);
+            self.define(name, result.ok_or_else(absent));
+        }
+        Ok(())
+    }
+
+    fn lower_operator(&mut self, operator: Operator, node: &'a Node, outputs: &[Option<&str>]) -> Result<Vec<Tensor>> {
+        let call = self.call(node, outputs.len())?;
+        let lower = |sources: &[Value]| match (operator.lowering, sources) {
+            (Lowering::One(lower), _) => Ok(vec![lower(&call)?]),
+            (Lowering::Several(lower), _) => lower(&call),
+            (Lowering::View(lower) | Lowering::ViewOrCopy(lower), [source]) => Ok(vec![lower(&call, source)?]),
+            (Lowering::Pieces(lower), [source]) => lower(&call, source),
+            (Lowering::ViewOfEach(lower), _) => lower(&call, sources),
+            _ => bail!(Unsupported, "it is not supported on a list of tensors"),
+        };
+        let is_view = !matches!(operator.lowering, Lowering::One(_) | Lowering::Several(_));
+        let values = lower(&if is_view { call.tensors(0)? } else { Vec::new() })?;
+        let values = values.iter().zip(outputs).map(|(value, name)| self.as_recorded(value, *name, call.dtype));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let shares_storage = match operator.lowering {
+            Lowering::ViewOrCopy(_) => {
+                let result = outputs.first().and_then(|name| self.body.tensor_values.get((*name)?));
+                !call.flag("copy", false)? && call.input_meta.zip(result).is_some_and(|(from, to)| from.lies_like(to))
+            }
+            _ => is_view,
+        };
+        call.check_all_understood()?;
+
+        let written = node.inputs.iter().enumerate().find(|(position, input)| {
+            input.name == "out" || *position == 0 && operator.in_place && !is_view
+        });
+        if let (Some(name), [value]) = (written.and_then(|(_, input)| input.arg.name()), &values[..]) {
+            let target = self.tensor(name)?;
+            // Torch resizes an `out` that is empty.
+            if target.read()?.len() > 0 {
+                target.write(value)?;
+                return Ok(vec![target.clone()]);
+            }
+        } else if shares_storage && self.tracks_views && !operator.copies {
+            let sources = self.tensors_in(node.inputs.iter().take(1).map(|input| &input.arg))?;
+            let positions = lower(&sources.iter().map(Tensor::positions).collect::<Result<Vec<_>>>()?)?;
+            let views = values.into_iter().zip(positions).zip(sources.iter().cycle());
+            return Ok(views.map(|((value, positions), source)| source.view(value, positions)).collect());
+        }
+        Ok(values.into_iter().map(Tensor::new).collect())
+    }
+
+    /// A result in the type that torch recorded for it. Its shape must be the recorded one too.
+    fn as_recorded(&self, value: &Value, name: Option<&str>, number_type: DType) -> Result<Value> {
+        let Some(meta) = name.and_then(|name| self.body.tensor_values.get(name)) else {
+            return value.cast(number_type);
+        };
+        ensure!(meta.admits(value.shape()), Unsupported, "its result would be {value}, but torch recorded another shape");
+        value.cast(meta.dtype()?)
+    }
+
+    fn lower_segment(&mut self, node: &'a Node) -> Result<Vec<Tensor>> {
+        let call = self.call(node, 0)?;
+        let arguments = [call.tensors("inputs")?, call.tensors("bundle")?].concat();
+        let outputs = crate::import::warp_segment(self.graph, &arguments, call.text("runtime_metadata", "")?)?;
+        call.check_all_understood()?;
+        // A masked output is declared as empty.
+        let or_empty = |output: Option<Value>| output.map_or_else(|| self.graph.filled(DType::F32, &[0], 0), Ok);
+        outputs.into_iter().map(|output| or_empty(output).map(Tensor::new)).collect()
+    }
+
+    /// Operators that hold graphs. Their arguments have no names.
+    fn lower_block(&mut self, kind: &str, node: &'a Node) -> Result<Vec<Tensor>> {
+        use Argument::Graph;
+        match (kind, &node.inputs.iter().map(|input| &input.arg).collect::<Vec<_>>()[..]) {
+            ("wrap_with_set_grad_enabled", [_, Graph(block), operands @ ..])
+            | ("wrap_with_autocast", [_, _, Argument::Bool(false), _, Graph(block), operands @ ..]) => {
+                self.inline(&block.graph, operands)
+            }
+            ("cond", [_, Graph(then), Graph(otherwise), operands @ ..]) => {
+                let condition = self.call(node, 0)?.value(0, DType::Bool)?.reshape(&[])?;
+                if let Some(&[Bool(holds)]) = condition.constant()?.as_deref() {
+                    return self.inline(&if holds != 0 { then } else { otherwise }.graph, operands);
+                }
+                let pairs = self.inline(&then.graph, operands)?.into_iter().zip(self.inline(&otherwise.graph, operands)?);
+                let choose = |(mut then, mut otherwise): (Tensor, Tensor)| {
+                    let (then, otherwise) = (then.read()?, otherwise.read()?);
+                    ensure!(then.shape() == otherwise.shape(), Unsupported, "its branches give {then} and {otherwise}");
+                    condition.select(&then, &otherwise).map(Tensor::new)
+                };
+                pairs.map(choose).collect()
+            }
+            _ => bail!(Unsupported, "Spinal has no native version of this operator"),
+        }
+    }
+
+    fn inline(&mut self, body: &'a Body, operands: &[&Argument]) -> Result<Vec<Tensor>> {
+        let mut inner = Self { body, tensors: HashMap::new(), ..*self };
+        let names: Vec<&str> = body.inputs.iter().flat_map(Argument::names).flatten().collect();
+        let operands = self.tensors_in(operands.iter().copied())?;
+        fits!(names.len() == operands.len(), "its block takes {} values but is given {}", names.len(), operands.len());
+        names.into_iter().zip(operands).for_each(|(name, tensor)| inner.define(name, Ok(tensor)));
+        inner.run()?;
+        inner.tensors_in(&body.outputs)
+    }
+
+    fn tensors_in<'b>(&mut self, arguments: impl IntoIterator<Item = &'b Argument>) -> Result<Vec<Tensor>> {
+        arguments.into_iter().flat_map(Argument::names).flatten().map(|name| self.tensor(name).cloned()).collect()
+    }
+
+    fn call(&mut self, node: &'a Node, output_count: usize) -> Result<Call<'a>> {
+        let metas = &self.body.tensor_values;
+        let meta = |argument: Option<&Argument>| metas.get(argument?.name()?);
+        let dtype = match (node.outputs.first(), meta(node.outputs.first())) {
+            (_, Some(meta)) => meta.dtype()?,
+            (Some(Argument::SymbolicFloat(_)), _) => DType::F64,
+            (Some(Argument::SymbolicBool(_)), _) => DType::Bool,
+            _ => DType::I64,
+        };
+        let arguments = node.inputs.iter().map(|input| Ok((&input.name[..], self.item(&input.arg)?, Cell::new(false))));
+        let (arguments, first) = (arguments.collect::<Result<_>>()?, node.inputs.first().map(|input| &input.arg));
+        Ok(Call { graph: self.graph, dtype, output_count, input_meta: meta(first), arguments })
+    }
+
+    fn item(&mut self, argument: &'a Argument) -> Result<Item<'a>> {
+        Ok(match argument {
+            Argument::None(_) => Item::None,
+            Argument::Tensor(tensor) => Item::Tensor(self.tensor(&tensor.name)?.read()?),
+            Argument::Tensors(tensors) => {
+                let items = tensors.iter().map(|tensor| self.tensor(&tensor.name)?.read().map(Item::Tensor));
+                Item::List(items.collect::<Result<_>>()?)
+            }
+            Argument::Name(name) => Item::Number(self.tensor(name)?.read()?),
+            Argument::Int(number) => Item::Int(*number),
+            Argument::Ints(numbers) => Item::List(numbers.iter().map(|&number| Item::Int(number)).collect()),
+            Argument::Float(number) => Item::Float(number.0),
+            Argument::Floats(numbers) => Item::List(numbers.iter().map(|number| Item::Float(number.0)).collect()),
+            Argument::Bool(flag) => Item::Bool(*flag),
+            Argument::Text(text) => Item::Text(text),
+            Argument::SymbolicInt(own)
+            | Argument::SymbolicFloat(own)
+            | Argument::SymbolicBool(own)
+            | Argument::Optional(own) => self.item(own)?,
+            Argument::List(items) => Item::List(items.iter().map(|item| self.item(item)).collect::<Result<_>>()?),
+            Argument::Graph(_) | Argument::Opaque(_) => Item::Opaque,
+        })
+    }
+}
