@@ -40,23 +40,20 @@ def save_compactly(program: torch.export.ExportedProgram, path: Path) -> None:
                 target.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 9)
 
 
-def export(kind: type[torch.nn.Module], folder: Path, dialects: list[str]) -> None:
-    """Writes an archive for each dialect, and one trace with the inputs by name and the outputs by position."""
+def export(kind: type[torch.nn.Module], path: Path, strict: bool, decompose: bool) -> None:
     torch.manual_seed(1)
     module = kind().eval()
     names = list(inspect.signature(module.forward).parameters)
     ticks = [{name: INPUTS[name]() for name in names} for _ in range(TICKS)]
-    shapes = [{0: torch.export.Dim("batch")}] * len(names) if kind is Batched else None
-    stem = kind.__name__.lower()
-    for dialect in dialects:
-        strict, decompose = DIALECTS[dialect]
-        example = tuple(ticks[0].values())
-        program = torch.export.export(copy.deepcopy(module), example, dynamic_shapes=shapes, strict=strict)
-        save_compactly(program.run_decompositions() if decompose else program, folder / f"{stem}{dialect}.pt2")
+    shapes = [{0: torch.export.Dim("batch", max=8)}] * len(names) if kind is Batched else None
+    program = torch.export.export(copy.deepcopy(module), tuple(ticks[0].values()), dynamic_shapes=shapes, strict=strict)
+    program = program.run_decompositions() if decompose else program
+    save_compactly(program, path.with_suffix(".pt2"))
     for tick in ticks:
-        tick |= {str(position): result.detach().clone() for position, result in enumerate(module(**tick))}
+        results = [result.detach().clone() for result in module(**tick)]
+        tick.update(zip(program.graph_signature.user_outputs, results, strict=True))
     trace = {name: torch.stack([tick[name] for tick in ticks]).contiguous().numpy() for name in ticks[0]}
-    save_file(trace, folder / f"{stem}.safetensors")
+    save_file(trace, path.with_suffix(".safetensors"))
 
 
 def main() -> None:
@@ -68,8 +65,10 @@ def main() -> None:
     arguments.folder.mkdir(parents=True, exist_ok=True)
     torch.set_grad_enabled(False)
     for kind in PROGRAMS:
-        if not arguments.programs or kind.__name__.lower() in arguments.programs:
-            export(kind, arguments.folder, list(DIALECTS)[: 4 if arguments.all_dialects else 2])
+        name = kind.__name__.lower()
+        if not arguments.programs or name in arguments.programs:
+            for suffix, dialect in list(DIALECTS.items())[: 4 if arguments.all_dialects else 2]:
+                export(kind, arguments.folder / f"{name}{suffix}", *dialect)
 
 
 if __name__ == "__main__":

@@ -122,7 +122,7 @@ class Indexing(nn.Module):
         # fmt: off
         return [
             x[index], x[:, [3, -4]], x[index, index], cube[:, index[:, None], index], cube[index % 2, :, index],
-            cube[1, :, index], x[index[0]], x[chosen], x.index_select(1, index), x.gather(1, columns[:2]),
+            cube[1, :, index], x[chosen], x.index_select(1, index), x.gather(1, columns[:2]),
             x.take_along_dim(columns[:1], 1), x.take(columns), F.embedding(index, x), F.one_hot(index, 4), assigned,
             masked, x.index_put((index * 0,), y[:2], accumulate=True), x.scatter(1, columns[:, :1], y),
             x.scatter(1, columns, 2.0), x.scatter_add(1, columns, y), x.scatter_reduce(1, columns, y, "amax"),
@@ -202,19 +202,23 @@ class Attention(nn.Module):
         super().__init__()
         self.heads = nn.MultiheadAttention(4, 2, batch_first=True)
         self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, batch_first=True), 1)
+        self.layer = nn.TransformerEncoderLayer(4, 2, 6, activation="gelu", batch_first=True, norm_first=True)
         self.decoder = nn.TransformerDecoderLayer(4, 2, 6, activation="gelu", batch_first=True, norm_first=True)
 
     def forward(self, cube: Tensor, image: Tensor, x: Tensor, mask: Tensor) -> Results:
         attend, seen = F.scaled_dot_product_attention, mask[:, :3] & torch.tensor([[True], [False], [True]])
         causal = nn.Transformer.generate_square_subsequent_mask(3)
+        padding = torch.tensor([[False, False, True], [False, True, True]])
         return [
             attend(cube, cube, cube, is_causal=True),
             attend(cube, x, x, seen),
             attend(cube, cube, cube, x[:, :3], scale=0.3),
             attend(image, image[:, :2], image[:, 2:], enable_gqa=True),
             *self.heads(cube, cube, cube),
-            self.heads(cube, -cube, cube * 2, torch.tensor([[False, False, True]] * 2), need_weights=False)[0],
+            self.heads(cube, -cube, cube * 2, padding, need_weights=False)[0],
             self.encoder(cube),
+            self.layer(cube, causal < 0, padding),
+            *self.heads(cube, cube, cube, padding, average_attn_weights=False),
             self.decoder(cube, -cube, tgt_mask=causal, tgt_is_causal=True),
         ]
 
@@ -308,7 +312,7 @@ class Control(nn.Module):
         with torch.autocast("cpu", enabled=False):
             product = x @ doubled.T
         branched = torch.cond(s > 0, lambda x: (x.sin(), x.sum()), lambda x: (x.cos(), x.mean()), (x,))
-        row = int(index[0].item()) if not torch.compiler.is_compiling() else index[0].item()
+        row = index[0].item()
         torch._check(row >= 0)
         torch._check(row < 3)
         return [product, *branched, x[row] * (row * 2 + 1), x * s.item()]

@@ -52,7 +52,8 @@ impl Recurrence<'_> {
             Cell::Lstm { .. } => (4, 2),
         };
         let width = |weight: &Value| weight.shape().last().copied().unwrap_or(0);
-        let (fed_back, size) = (width(&self.hidden_weight), width(self.projection.as_ref().unwrap_or(&self.hidden_weight)));
+        let (fed_back, size) =
+            (width(&self.hidden_weight), width(self.projection.as_ref().unwrap_or(&self.hidden_weight)));
         fits!(
             sequence.rank() == 3
                 && self.hidden_weight.shape() == [gates * size, fed_back]

@@ -6,6 +6,7 @@ use std::io::{self, Cursor, Read};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
+use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive, ZipReadOptions};
 
 use super::schema::{Payloads, Program, TensorMeta};
@@ -76,7 +77,9 @@ impl Archive {
         if data.get(4..6) == Some(b"ET") {
             return Err(refusal("ExecuTorch"));
         }
-        let zip = ZipArchive::new(Cursor::new(data.clone())).map_err(damaged)?;
+        // Left to search for the archive's start, the reader can be misled by what the weights hold.
+        let config = Config { archive_offset: ArchiveOffset::Known(0), ..Config::default() };
+        let zip = ZipArchive::with_config(config, Cursor::new(data.clone())).map_err(damaged)?;
         let below_root = |name| {
             let name = String::from_utf8_lossy(name);
             name.split_once('/').map_or(&*name, |(_, rest)| rest).to_owned()

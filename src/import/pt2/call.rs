@@ -10,8 +10,17 @@ use crate::graph::{Graph, Value};
 use crate::tensor::{Bool, DType, Scalar};
 
 /// They only choose a result's type, device or layout. The program records the type, and the rest is not kept.
-const PLACEMENT: [&str; 9] =
-    ["dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "cudnn_enable", "cudnn_enabled", "out"];
+const PLACEMENT: [&str; 9] = [
+    "dtype",
+    "layout",
+    "device",
+    "pin_memory",
+    "memory_format",
+    "non_blocking",
+    "cudnn_enable",
+    "cudnn_enabled",
+    "out",
+];
 
 pub(super) enum Item<'a> {
     None,

@@ -143,7 +143,8 @@ impl Model for Pt2Model {
             size.fixed().map_or_else(|| Length::Symbolic(size.symbol().unwrap_or_default().into()), Length::Fixed)
         };
         let declare = |(name, meta): (&str, &TensorMeta)| {
-            let dtype = meta.dtype().map_err(|cause| error!(Unsupported, "input '{name}': {cause}; use another type"))?;
+            let dtype =
+                meta.dtype().map_err(|cause| error!(Unsupported, "input '{name}': {cause}; use another type"))?;
             Ok(DeclaredInput { name: name.into(), dtype, shape: Some(meta.sizes.iter().map(length).collect()) })
         };
         self.user_inputs()?.into_iter().map(declare).collect()

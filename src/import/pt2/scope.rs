@@ -115,9 +115,11 @@ impl<'a> Scope<'a> {
         };
         call.check_all_understood()?;
 
-        let written = node.inputs.iter().enumerate().find(|(position, input)| {
-            input.name == "out" || *position == 0 && operator.in_place && !is_view
-        });
+        let written = node
+            .inputs
+            .iter()
+            .enumerate()
+            .find(|(position, input)| input.name == "out" || *position == 0 && operator.in_place && !is_view);
         if let (Some(name), [value]) = (written.and_then(|(_, input)| input.arg.name()), &values[..]) {
             let target = self.tensor(name)?;
             // Torch resizes an `out` that is empty.
@@ -139,7 +141,11 @@ impl<'a> Scope<'a> {
         let Some(meta) = name.and_then(|name| self.body.tensor_values.get(name)) else {
             return value.cast(number_type);
         };
-        ensure!(meta.admits(value.shape()), Unsupported, "its result would be {value}, but torch recorded another shape");
+        ensure!(
+            meta.admits(value.shape()),
+            Unsupported,
+            "its result would be {value}, but torch recorded another shape"
+        );
         value.cast(meta.dtype()?)
     }
 
@@ -166,7 +172,8 @@ impl<'a> Scope<'a> {
                 if let Some(&[Bool(holds)]) = condition.constant()?.as_deref() {
                     return self.inline(&if holds != 0 { then } else { otherwise }.graph, operands);
                 }
-                let pairs = self.inline(&then.graph, operands)?.into_iter().zip(self.inline(&otherwise.graph, operands)?);
+                let pairs =
+                    self.inline(&then.graph, operands)?.into_iter().zip(self.inline(&otherwise.graph, operands)?);
                 let choose = |(mut then, mut otherwise): (Tensor, Tensor)| {
                     let (then, otherwise) = (then.read()?, otherwise.read()?);
                     ensure!(then.shape() == otherwise.shape(), Unsupported, "its branches give {then} and {otherwise}");

@@ -30,7 +30,10 @@ pub(super) const TABLE: Table = &[
     ("hardswish", One(|call| call.input()?.hard_swish())),
     ("hardshrink", One(hard_shrink)),
     ("softshrink", One(soft_shrink)),
-    ("threshold", One(|call| at_most(&call.operand(0)?, &call.operand(1)?)?.select(&call.operand(2)?, &call.operand(0)?))),
+    (
+        "threshold",
+        One(|call| at_most(&call.operand(0)?, &call.operand(1)?)?.select(&call.operand(2)?, &call.operand(0)?)),
+    ),
     ("softplus", One(softplus)),
     ("log_sigmoid", One(|call| call.operand(0)?.unary(Unary::Neg)?.unary(Unary::Softplus)?.unary(Unary::Neg))),
     ("glu", One(gated)),

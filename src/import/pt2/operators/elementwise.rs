@@ -185,7 +185,11 @@ fn divide(call: &Call, rounding: &str) -> Result<Value> {
         "floor" => {
             // As Python does it: the floor of a rounded quotient can be one too high.
             let exact = x.sub(&x.binary(Binary::Mod, &y)?)?.div(&y)?.unary(Unary::Round)?;
-            if x.dtype.is_float() { is_finite(&exact)?.select(&exact, &x.div(&y)?.unary(Unary::Floor)?) } else { Ok(exact) }
+            if x.dtype.is_float() {
+                is_finite(&exact)?.select(&exact, &x.div(&y)?.unary(Unary::Floor)?)
+            } else {
+                Ok(exact)
+            }
         }
         other => bail!(Unsupported, "the rounding mode '{other}' is not supported"),
     }

@@ -1,11 +1,12 @@
 //! ATen's operators in terms of the graph's. One lowering serves every overload of an operator, and its in-place form.
 
 mod activations;
+mod attention;
 mod creation;
 mod elementwise;
 mod indexing;
-mod layers;
 mod movement;
+mod norms;
 mod numbers;
 mod products;
 mod recurrent;
@@ -47,11 +48,9 @@ pub(super) struct Operator {
 }
 
 static LOWERINGS: LazyLock<HashMap<&str, Lowering>> = LazyLock::new(|| {
-    let tables = [
-        [elementwise::TABLE, activations::TABLE, numbers::TABLE, creation::TABLE, views::TABLE, movement::TABLE],
-        [indexing::TABLE, reduce::TABLE, products::TABLE, layers::TABLE, spatial::TABLE, recurrent::TABLE],
-    ];
-    let entries = tables.into_iter().flatten().flatten();
+    let entries = [elementwise::TABLE, activations::TABLE, numbers::TABLE, creation::TABLE, views::TABLE].into_iter();
+    let entries = entries.chain([movement::TABLE, indexing::TABLE, reduce::TABLE, products::TABLE, norms::TABLE]);
+    let entries = entries.chain([attention::TABLE, spatial::TABLE, recurrent::TABLE]).flatten();
     entries.flat_map(|(names, lowering)| names.split(' ').map(|name| (name, *lowering))).collect()
 });
 

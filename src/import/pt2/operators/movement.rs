@@ -17,7 +17,9 @@ pub(super) const TABLE: Table = &[
     ("dstack", One(|call| join(call, 2, |part| at_least(part, 3)))),
     (
         "column_stack",
-        One(|call| join(call, 1, |part| if part.rank() < 2 { part.reshape(&[part.len(), 1]) } else { Ok(part.clone()) })),
+        One(|call| {
+            join(call, 1, |part| if part.rank() < 2 { part.reshape(&[part.len(), 1]) } else { Ok(part.clone()) })
+        }),
     ),
     ("flip", One(flip)),
     ("flipud", One(|call| call.input()?.flip(0))),

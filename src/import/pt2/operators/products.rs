@@ -48,7 +48,8 @@ fn contract(call: &Call, left_axes: &[i64], right_axes: &[i64]) -> Result<Value>
         let (contracted, kept) = x.shape().split_at(axes.len());
         Ok((x.reshape(&[contracted.iter().product(), kept.iter().product()])?, kept.to_vec()))
     };
-    let ((left, rows), (right, columns)) = (matrix(call.operand(0)?, left_axes)?, matrix(call.operand(1)?, right_axes)?);
+    let ((left, rows), (right, columns)) =
+        (matrix(call.operand(0)?, left_axes)?, matrix(call.operand(1)?, right_axes)?);
     left.transposed()?.matmul(&right)?.reshape(&[rows, columns].concat())
 }
 

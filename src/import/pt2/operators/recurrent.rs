@@ -59,7 +59,8 @@ fn single_step(call: &Call, kind: Kind) -> Result<Vec<Value>> {
 
 fn layers(call: &Call, kind: Kind) -> Result<Vec<Value>> {
     refuse_training(call.flag("train", false)? & (call.float("dropout", 0.0)? != 0.0))?;
-    let (parameters, initial, has_biases) = (call.tensors("params")?, call.tensors("hx")?, call.flag("has_biases", true)?);
+    let (parameters, initial, has_biases) =
+        (call.tensors("params")?, call.tensors("hx")?, call.flag("has_biases", true)?);
     let (layers, directions) = (call.length("num_layers")?, 1 + usize::from(call.flag("bidirectional", false)?));
     let (each, unprojected) = (parameters.len() / (layers * directions).max(1), if has_biases { 4 } else { 2 });
     fits!(

@@ -12,7 +12,10 @@ pub(super) const TABLE: Table = &[
     ("prod", One(|call| fold(call, &call.operand(0)?, Binary::Mul))),
     ("amax", One(|call| fold(call, call.input()?, Binary::Max))),
     ("amin", One(|call| fold(call, call.input()?, Binary::Min))),
-    ("aminmax", Several(|call| [Binary::Min, Binary::Max].map(|op| fold(call, call.input()?, op)).into_iter().collect())),
+    (
+        "aminmax",
+        Several(|call| [Binary::Min, Binary::Max].map(|op| fold(call, call.input()?, op)).into_iter().collect()),
+    ),
     ("max", Several(|call| extreme(call, Binary::Max))),
     ("min", Several(|call| extreme(call, Binary::Min))),
     ("argmax", One(|call| position(call, true))),
@@ -82,7 +85,8 @@ fn truth(call: &Call, op: Binary) -> Result<Value> {
 fn variance(call: &Call) -> Result<Value> {
     let (x, correction) = (call.operand(0)?, call.float("correction", call.float("unbiased", 1.0)?)?);
     over_axes(call, |axes| {
-        let (centred, count) = (x.sub(&x.mean(axes)?)?, axes.iter().map(|&axis| x.shape()[axis] as f64).product::<f64>());
+        let (centred, count) =
+            (x.sub(&x.mean(axes)?)?, axes.iter().map(|&axis| x.shape()[axis] as f64).product::<f64>());
         centred.mul(&centred)?.sum(axes)?.div(&x.scalar((count - correction).max(0.0))?)
     })
 }

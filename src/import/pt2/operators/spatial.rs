@@ -23,7 +23,10 @@ pub(super) const TABLE: Table = &[
         "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
         One(|call| adaptive_pool(call, |x, axes| x.reduce(Binary::Max, axes))),
     ),
-    ("upsample_nearest1d upsample_nearest2d upsample_nearest3d", One(|call| resize(call, |at, step| (at * step).floor()))),
+    (
+        "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
+        One(|call| resize(call, |at, step| (at * step).floor())),
+    ),
     (
         "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
         One(|call| resize(call, |at, step| ((at + 0.5) * step).floor())),
@@ -40,9 +43,12 @@ pub(super) const TABLE: Table = &[
 /// A window for each axis of `taps`. `steps` are the strides if none are given.
 fn windows(call: &Call, taps: &[usize], steps: &[usize]) -> Result<Vec<Window>> {
     let per_axis = |key, default: &[usize]| Ok(call.per_axis(key, taps.len())?.unwrap_or_else(|| default.to_vec()));
-    let (steps, dilations): (Vec<_>, Vec<_>) = (per_axis("stride", steps)?, per_axis("dilation", &vec![1; taps.len()])?);
+    let (steps, dilations): (Vec<_>, Vec<_>) =
+        (per_axis("stride", steps)?, per_axis("dilation", &vec![1; taps.len()])?);
     let totals: Vec<usize> = match call.item("padding") {
-        Some(Item::Text("same")) => taps.iter().zip(&dilations).map(|(taps, gap)| taps.saturating_sub(1) * gap).collect(),
+        Some(Item::Text("same")) => {
+            taps.iter().zip(&dilations).map(|(taps, gap)| taps.saturating_sub(1) * gap).collect()
+        }
         Some(Item::Text("valid")) => vec![0; taps.len()],
         _ => per_axis("padding", &vec![0; taps.len()])?.iter().map(|side| 2 * side).collect(),
     };

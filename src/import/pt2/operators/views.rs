@@ -162,7 +162,8 @@ fn restride(call: &Call, x: &Value) -> Result<Value> {
     let Some((strides, start)) = recorded else { bail!(Unsupported, "its argument's strides are symbolic") };
     let mut order: Vec<usize> = (0..x.rank()).collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
-    let follows = |len: usize, &axis: &usize| (x.shape()[axis] == 1 || strides[axis] == len).then(|| len * x.shape()[axis]);
+    let follows =
+        |len: usize, &axis: &usize| (x.shape()[axis] == 1 || strides[axis] == len).then(|| len * x.shape()[axis]);
     let offset = if call.has("storage_offset") { call.length("storage_offset")? } else { start };
     ensure!(
         order.iter().rev().try_fold(1, follows).is_some() && offset >= start,

@@ -1,13 +1,12 @@
-//! Normalisation and attention.
+//! Normalisation.
 
 use super::Lowering::{One, Several};
 use super::activations::refuse_training;
-use super::elementwise::equals;
 use super::{Call, Table};
 use crate::error::Result;
-use crate::graph::ops::{Attention, fits};
-use crate::graph::{Binary, Value};
-use crate::tensor::{Bool, DType};
+use crate::graph::Value;
+use crate::graph::ops::fits;
+use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
     ("layer_norm native_layer_norm", Several(layer_norm)),
@@ -21,12 +20,6 @@ pub(super) const TABLE: Table = &[
     ),
     ("instance_norm", One(|call| channel_norm(call, call.flag("use_input_stats", true)?, false))),
     ("_weight_norm _weight_norm_interface", One(weight_norm)),
-    (
-        "scaled_dot_product_attention _scaled_dot_product_attention_math _scaled_dot_product_flash_attention \
-         _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_efficient_attention \
-         _scaled_dot_product_cudnn_attention",
-        One(attention),
-    ),
 ];
 
 fn normalized_axes(call: &Call) -> Result<Vec<usize>> {
@@ -73,22 +66,4 @@ fn weight_norm(call: &Call) -> Result<Value> {
     let kept = if kept == -1 { None } else { Some(direction.axis(kept)?) };
     let axes: Vec<usize> = (0..direction.rank()).filter(|&axis| Some(axis) != kept).collect();
     direction.mul(&call.operand("g")?.div(&direction.norm(2.0, &axes)?)?)
-}
-
-fn attention(call: &Call) -> Result<Value> {
-    call.ignore(&["enable_gqa", "compute_log_sumexp", "return_debug_mask"]);
-    refuse_training(call.float("dropout_p", 0.0)? != 0.0)?;
-    let mask = call.optional("attn_mask")?.or(call.optional("attn_bias")?);
-    let causal_shift = call.flag("is_causal", false)?.then_some(0);
-    let attention = Attention { mask, causal_shift, scale: call.number("scale")?, cap: None };
-    let output = attention.apply(call.tensor("query")?, call.tensor("key")?, call.tensor("value")?)?.output;
-
-    // A query that may see no key gives zeros, and not NaN.
-    let Some(mask) = mask else { return Ok(output) };
-    let hidden = if mask.dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-    let is_blind = equals(&mask.reduce(Binary::Max, &[mask.axis(-1)?])?, hidden)?;
-    match is_blind.constant::<Bool>()? {
-        Some(known) if known.iter().all(|is_blind| is_blind.0 == 0) => Ok(output),
-        _ => is_blind.select(&output.scalar(0)?, &output),
-    }
 }
