@@ -42,7 +42,7 @@ pub(super) const TABLE: Table = &[
 
 /// A window for each axis of `taps`. `steps` are the strides if none are given.
 fn windows(call: &Call, taps: &[usize], steps: &[usize]) -> Result<Vec<Window>> {
-    let per_axis = |key, default: &[usize]| Ok(call.per_axis(key, taps.len())?.unwrap_or_else(|| default.to_vec()));
+    let per_axis = |key, default: &[usize]| call.per_axis(key, taps.len()).map(|given| given.unwrap_or(default.into()));
     let (steps, dilations): (Vec<_>, Vec<_>) =
         (per_axis("stride", steps)?, per_axis("dilation", &vec![1; taps.len()])?);
     let totals: Vec<usize> = match call.item("padding") {
