@@ -16,8 +16,9 @@ mod sync;
 mod ticker;
 mod writer;
 
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -177,12 +178,14 @@ impl Loop {
         }
         let (running, wishes) = (self.claim()?, self.wishes.clone());
         self.shared.stops.store(false, Ordering::Relaxed);
-        let (sender, started) = mpsc::sync_channel(1);
-        let drive = move || running.drive(&wishes, move |outcome| drop(sender.send(outcome)));
+        // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to find.
+        let started = Arc::new(OnceLock::new());
+        let theirs = Arc::clone(&started);
+        let drive = move || running.drive(&wishes, move |outcome| drop(theirs.set(outcome)));
         let thread = thread::Builder::new().name("spinal-loop".into()).spawn(drive);
         *lock(&self.thread) =
             Some(thread.map_err(|cause| error!(LimitExceeded, "cannot start the loop's thread: {cause}"))?);
-        started.recv().map_err(|_| error!(Internal, "the loop's thread ended at once"))?.map(warn_of)
+        started.wait().clone().map(warn_of)
     }
 
     /// Ticks on this thread until [`Loop::stop`], and then restores the thread's priority and CPUs.
@@ -203,7 +206,9 @@ impl Loop {
     pub fn stop(&self) {
         self.shared.stops.store(true, Ordering::Relaxed);
         self.shared.bell.ring();
-        let thread = lock(&self.thread).take_if(|thread| thread.thread().id() != thread::current().id());
+        // SAFETY: the call takes nothing.
+        let caller = unsafe { libc::pthread_self() };
+        let thread = lock(&self.thread).take_if(|thread| thread.as_pthread_t() != caller);
         if thread.is_some_and(|thread| thread.join().is_err()) {
             log::error!("the loop's thread panicked");
         }

@@ -1,0 +1,13 @@
+//! The product as its users meet it: the Rust API, the C ABI and the command.
+
+mod abi;
+mod c;
+mod command;
+#[path = "../common/mod.rs"]
+mod common;
+mod control;
+mod guards;
+mod instance;
+mod probe;
+mod recording;
+mod tensors;
