@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import warp as wp
 from leapp import annotate
+
 from pipeline import Pipeline
 
 # Both only make the files larger.

@@ -2,6 +2,7 @@
 
 mod instructions;
 mod memory;
+mod ranges;
 mod refusals;
 mod threads;
 

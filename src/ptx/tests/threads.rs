@@ -47,6 +47,26 @@ fn threads_that_do_something_before_they_leave_are_not_skipped() {
 }
 
 #[test]
+fn what_all_threads_compute_alike_reaches_each() {
+    // The indices, a branch and local memory all come before the first thing that a thread does on its own.
+    let body = ".local .u32 kept; mad.lo.u32 %r1, %ctaid.x, %ntid.x, %t; setp.ge.u32 %p1, %r1, 21; @%p1 ret;
+        cvt.rm.f32.u32 %r5, %r1; ld.global.u32 %r2, [%out+400]; add.u32 %r3, %r2, 100; setp.ne.u32 %p1, %r2, 0;
+        @%p1 bra join; st.local.u32 [kept], %r3; add.u32 %r3, %r3, 1000; join: add.u32 %r3, %r3, %r1;
+        mad.wide.u32 %d1, %r1, 4, %out; ld.global.u32 %r4, [%d1]; add.u32 %r3, %r3, %r4;
+        ld.local.u32 %r4, [kept]; add.u32 %r3, %r3, %r4; st.local.u32 [kept], %r3;
+        cvt.rzi.u32.f32 %r5, %r5; add.u32 %r3, %r3, %r5; st.global.u32 [%d1], %r3;";
+    let words = Test { grid: [3, 1, 1], block: [8, 1, 1], ..kernel(body) }.words(24);
+    assert_eq!(words, each(24, |item| if item < 21 { 1200 + 2 * item } else { 0 }));
+}
+
+#[test]
+fn a_thread_sees_what_those_before_it_wrote() {
+    let body = "ld.global.u32 %r1, [%out+400]; ld.global.u32 %r2, [%out+12]; add.u32 %r3, %r1, %r2;
+        add.u32 %r3, %r3, 1; st.global.u32 [%own], %r3;";
+    assert_eq!(block(6, body), [1, 1, 1, 1, 2, 2]);
+}
+
+#[test]
 fn registers_and_local_memory_survive_barriers_in_a_loop() {
     // Each turn passes every value one thread along, and adds the thread's own number from two places.
     let body = ".shared .u32 ring[40]; .local .u32 kept; st.local.u32 [kept], %t;

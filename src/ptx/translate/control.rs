@@ -71,6 +71,7 @@ impl Translator<'_> {
         let live = &self.flow.blocks[target].live;
         let mut edge = Edge { from: self.b.block, slots: live.iter().map(|&register| self.slot(register)).collect() };
         if target > self.current {
+            self.open_edges += 1;
             return self.edges[target].push(edge);
         }
         let Some(header) = self.headers[target].clone() else { return self.missed_loops.push(target) };
@@ -86,6 +87,10 @@ impl Translator<'_> {
         self.b.block = edge.from;
         let argument = |&(position, ty): &(usize, ir::Type)| {
             let value = self.hold(live[position], edge.slots[position]);
+            if self.varies(value) {
+                // A parameter cannot be computed again.
+                self.survey.stop();
+            }
             self.b.cast(value, ty)
         };
         let arguments: Vec<Value> = header.parameters.iter().map(argument).collect();
@@ -95,9 +100,13 @@ impl Translator<'_> {
     /// Starts a block of the program from the edges into it. Returns false if it cannot be reached.
     pub(super) fn enter(&mut self, index: usize, repeats: bool) -> bool {
         let edges = std::mem::take(&mut self.edges[index]);
+        self.open_edges -= edges.len();
         let repeated = repeats.then(|| self.flow.loop_at(index, self.task.program));
         if edges.is_empty() && !repeated.as_ref().is_some_and(|repeated| repeated.irreducible) {
             return false;
+        }
+        if repeats {
+            self.survey.stop();
         }
         self.current = index;
         let live = &self.flow.blocks[index].live;

@@ -76,7 +76,7 @@ impl Translator<'_> {
             });
             self.set_slot(CARRY, Slot::Held(carry));
         }
-        Ok(steps[steps.len() - 1])
+        Ok(self.narrow_global_index(steps[steps.len() - 1]))
     }
 
     fn product(&mut self, instruction: &Instruction, a: Value, b: Value) -> Result<Value> {

@@ -51,6 +51,9 @@ impl Translator<'_> {
 
     /// The host address of `bytes` bytes at `address`. The kernel fails unless they lie in one of `stores`.
     fn locate(&mut self, stores: &[Store], address: Value, bytes: u32, writes: bool) -> Result<Value> {
+        if stores.contains(&Store::Global) || stores.contains(&Store::Shared) {
+            self.survey.access(address.range, bytes, writes);
+        }
         let mut candidates = Vec::new();
         for &store in stores {
             let window = self.task.layout.window(store);

@@ -11,6 +11,7 @@ mod convert;
 mod float;
 mod integer;
 mod memory;
+mod prologue;
 mod registers;
 mod threads;
 mod wait;
@@ -18,8 +19,9 @@ mod wait;
 use cranelift_codegen::ir;
 
 use self::control::{Edge, Header};
-use self::registers::Registers;
-use self::threads::Thread;
+use self::prologue::{Prologue, Survey};
+use self::registers::{Registers, Slot};
+use self::threads::{Thread, ThreadLoops};
 use super::builder::{Builder, Value};
 use super::flow::Flow;
 use super::isa::{Opcode, Type};
@@ -63,12 +65,16 @@ struct Translator<'a> {
     sites: Sites,
     registers: Registers,
     thread: Thread,
+    loops: ThreadLoops,
+    survey: Survey,
     /// The block of the program that is being translated, and the line in it.
     current: usize,
     line: u32,
     /// For each block of the program: the edges into it so far, and what it expects if it starts a loop.
     edges: Vec<Vec<Edge>>,
     headers: Vec<Option<Header>>,
+    /// The edges that lead into blocks that have not been entered yet.
+    open_edges: usize,
     /// The blocks that were taken not to start a loop, wrongly.
     missed_loops: Vec<usize>,
     /// Where a thread goes on after each of `sites.waits`.
@@ -79,31 +85,39 @@ pub(super) fn translate(task: Task<'_>) -> Result<(ir::Function, Sites)> {
     let flow = Flow::new(task.program)?;
     let last_block_threads = threads::needed_in_last_block(task, &flow);
     let mut repeats = vec![false; flow.blocks.len()];
-    for pass in 1.. {
-        let mut translator = Translator::new(task, &flow);
-        let loops = translator.open_thread_loops(last_block_threads);
-        translator.blocks(&repeats)?;
+    let mut passes = 0;
+    let surveyed = loop {
+        let translator = Translator::new(task, &flow, last_block_threads).run(&repeats, Prologue::default())?;
         if translator.missed_loops.is_empty() {
-            translator.close_thread_loops(loops)?;
-            return Ok((translator.b.function, translator.sites));
-        }
-        for (index, block) in flow.blocks.iter().enumerate().filter(|_| pass == HOPEFUL_PASSES) {
-            repeats[index] = block.predecessors.iter().any(|&latch| latch >= index);
+            break translator;
         }
         for header in translator.missed_loops {
             repeats[header] = true;
         }
-    }
-    unreachable!("a pass that knows every loop misses none")
+        passes += 1;
+        if passes == HOPEFUL_PASSES {
+            for (index, block) in flow.blocks.iter().enumerate() {
+                repeats[index] = block.predecessors.iter().any(|&latch| latch >= index);
+            }
+        }
+    };
+
+    let with_prologue = |prologue| Translator::new(task, &flow, last_block_threads).run(&repeats, prologue);
+    let shortened = surveyed.survey.prologue().map(with_prologue).transpose()?;
+    let mut translator = shortened.filter(|translator| translator.missed_loops.is_empty()).unwrap_or(surveyed);
+    translator.close_thread_loops()?;
+    Ok((translator.b.function, translator.sites))
 }
 
 impl<'a> Translator<'a> {
-    fn new(task: Task<'a>, flow: &'a Flow) -> Self {
+    fn new(task: Task<'a>, flow: &'a Flow, last_block_threads: u64) -> Self {
         let mut b = Builder::new(task.signature.clone());
         Self {
             task,
             flow,
             thread: Thread::new(&mut b),
+            loops: ThreadLoops::new(last_block_threads),
+            survey: Survey::default(),
             b,
             sites: Sites::default(),
             registers: Registers::new(task.program),
@@ -111,19 +125,26 @@ impl<'a> Translator<'a> {
             line: 0,
             edges: flow.blocks.iter().map(|_| Vec::new()).collect(),
             headers: flow.blocks.iter().map(|_| None).collect(),
+            open_edges: 0,
             missed_loops: Vec::new(),
             resumes: Vec::new(),
         }
     }
 
-    fn blocks(&mut self, repeats: &[bool]) -> Result<()> {
+    /// One pass. `repeats` says which blocks start a loop that may repeat.
+    fn run(mut self, repeats: &[bool], prologue: Prologue) -> Result<Self> {
         let program = self.task.program;
+        self.start_prologue();
         for (index, block) in self.flow.blocks.iter().enumerate() {
             if index > 0 && !self.enter(index, repeats[index]) {
                 continue;
             }
             let instructions = &program.instructions[block.instructions.clone()];
-            for instruction in instructions {
+            for (index, instruction) in block.instructions.clone().zip(instructions) {
+                if index == prologue.end {
+                    self.end_prologue(prologue);
+                }
+                self.survey_instruction(index, instruction);
                 if let Err(error) = self.instruction(instruction) {
                     return Err(error).at(quote(&program.text, instruction.line));
                 }
@@ -132,7 +153,7 @@ impl<'a> Translator<'a> {
                 self.go_to(block.instructions.end);
             }
         }
-        Ok(())
+        Ok(self)
     }
 
     fn instruction(&mut self, instruction: &Instruction) -> Result<()> {

@@ -7,7 +7,7 @@ use super::{Translator, int, machine_type, unsupported_form};
 use crate::error::Result;
 use crate::ptx::builder::Value;
 use crate::ptx::isa::{Special, Type};
-use crate::ptx::program::{Instruction, Operand, Register};
+use crate::ptx::program::{BUDGET, Instruction, Operand, Register};
 use crate::ptx::range::Range;
 use crate::ptx::{Program, WARP_SIZE};
 
@@ -61,6 +61,15 @@ impl Translator<'_> {
 
     pub(super) fn set_slot(&mut self, register: Register, slot: Slot) {
         self.registers.slots[register] = Some((self.current, slot));
+    }
+
+    /// The registers that hold a value here, but for the budget.
+    pub(super) fn held_registers(&self) -> Vec<(Register, Value)> {
+        let held = |(register, slot): (Register, &Option<(usize, Slot)>)| match *slot {
+            Some((block, Slot::Held(value))) if block == self.current && register != BUDGET => Some((register, value)),
+            _ => None,
+        };
+        self.registers.slots.iter().enumerate().filter_map(held).collect()
     }
 
     /// The distance between rows of saved registers. The extra words keep the rows in different cache sets.

@@ -66,14 +66,37 @@ struct Counter {
     count: Value,
 }
 
+#[derive(Default)]
 pub(super) struct ThreadLoops {
+    last_block_threads: u64,
     /// The outermost first.
     counters: Vec<Counter>,
     /// The block that is to choose where a thread goes on, and the start of the body.
     dispatch: Option<(ir::Block, ir::Block)>,
 }
 
+impl ThreadLoops {
+    pub fn new(last_block_threads: u64) -> Self {
+        Self { last_block_threads, ..Self::default() }
+    }
+}
+
 impl Translator<'_> {
+    pub(super) fn threads_in_largest_block(&self) -> u64 {
+        let launch = self.task.launch;
+        if launch.blocks() == 1 { self.loops.last_block_threads } else { launch.threads_per_block() }
+    }
+
+    /// If the value is the thread's index in the whole grid, it is below that of the first thread that is skipped.
+    /// The ranges of its two parts cannot tell that.
+    pub(super) fn narrow_global_index(&self, value: Value) -> Value {
+        let (blocks, threads) = (self.task.launch.blocks(), self.task.launch.threads_per_block());
+        if !self.b.is_position(value, self.thread.block, threads, self.thread.index) {
+            return value;
+        }
+        value.within(Range::up_to((blocks - 1) * threads + self.loops.last_block_threads - 1))
+    }
+
     fn open_counter(&mut self, count: Value, budget: &mut Value) -> Counter {
         let header = self.b.new_block();
         self.b.jump(header, &[int(0), *budget]);
@@ -83,11 +106,11 @@ impl Translator<'_> {
         Counter { header, index, count }
     }
 
-    pub(super) fn open_thread_loops(&mut self, last_block_threads: u64) -> ThreadLoops {
+    pub(super) fn open_thread_loops(&mut self) {
         let Task { program, launch, layout, .. } = self.task;
         let (blocks, threads) = (launch.blocks(), launch.threads_per_block());
         let mut budget = self.b.load(I64, self.thread.frame, offset_of!(Frame, budget));
-        let mut loops = ThreadLoops { counters: Vec::new(), dispatch: None };
+        let mut loops = std::mem::take(&mut self.loops);
         if program.cooperates {
             self.thread.block =
                 self.b.load(I32, self.thread.frame, offset_of!(Frame, block)).within(Range::up_to(blocks - 1));
@@ -96,7 +119,7 @@ impl Translator<'_> {
             self.thread.block = loops.counters[0].index;
         }
         let is_last = self.b.compare(IntCC::Equal, self.thread.block, int(blocks - 1));
-        let count = self.b.select(is_last, int(last_block_threads), int(threads));
+        let count = self.b.select(is_last, int(loops.last_block_threads), int(threads));
         if count.known() != Some(1) {
             let counter = self.open_counter(count, &mut budget);
             self.thread.index = counter.index;
@@ -118,7 +141,7 @@ impl Translator<'_> {
             let start = self.b.new_block();
             loops.dispatch = Some((std::mem::replace(&mut self.b.block, start), start));
         }
-        loops
+        self.loops = loops;
     }
 
     /// The address of this thread's element of an array.
@@ -128,7 +151,8 @@ impl Translator<'_> {
         self.b.add(array, offset)
     }
 
-    pub(super) fn close_thread_loops(&mut self, loops: ThreadLoops) -> Result<()> {
+    pub(super) fn close_thread_loops(&mut self) -> Result<()> {
+        let loops = std::mem::take(&mut self.loops);
         self.sites.saved_bytes = self.registers.row_count * self.row_bytes();
         ensure!(
             self.task.layout.states_at + self.sites.saved_bytes <= MAX_SCRATCH_BYTES,
@@ -210,7 +234,7 @@ impl Translator<'_> {
 pub(super) fn needed_in_last_block(task: Task<'_>, flow: &Flow) -> u64 {
     let threads = task.launch.threads_per_block();
     let idle_from = |first: u64| {
-        let mut probe = Translator::new(task, flow);
+        let mut probe = Translator::new(task, flow, threads);
         probe.thread.block = int(task.launch.blocks() - 1);
         probe.thread.index = probe.b.load(I32, probe.thread.frame, 0).within(Range { low: first, high: threads - 1 });
         probe.leaves_at_once()

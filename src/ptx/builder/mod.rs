@@ -1,11 +1,14 @@
 //! Builds Cranelift IR while tracking each value's range, so that what the launch decides never becomes code.
 
+mod history;
+
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I8, I64};
 use cranelift_codegen::ir::{self, BlockArg, InstBuilder, InstructionData, MemFlagsData, Opcode};
 
+pub(super) use self::history::Dependents;
 use super::range::{Range, ones, signed};
 
 /// A value: a constant, or the result of an instruction. A predicate is an `I8` that holds 0 or 1.
@@ -154,10 +157,6 @@ impl Builder {
         if range.constant().is_some() { a.like(range.low) } else { self.binary(opcode, a, b).within(range) }
     }
 
-    fn definition(&self, ssa: ir::Value) -> Option<InstructionData> {
-        self.function.dfg.value_def(ssa).inst().map(|instruction| self.function.dfg.insts[instruction])
-    }
-
     /// The same bits as another type of the same width.
     pub fn cast(&mut self, a: Value, ty: ir::Type) -> Value {
         let Some(ssa) = a.ssa.filter(|_| a.ty != ty) else { return Value { ty, ..a } };
@@ -205,19 +204,6 @@ impl Builder {
         self.ranged(Opcode::Isub, a, b, range)
     }
 
-    /// `n`, if `b` is `a / n * n`. Compilers write a remainder as `a` less that.
-    fn divisor_if_rounded_down(&self, a: Value, b: Value) -> Option<u64> {
-        let by_constant = |ssa: ir::Value, wanted: Opcode| match self.definition(ssa)? {
-            InstructionData::Binary { opcode, args } if opcode == wanted => match self.definition(args[1])? {
-                InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => Some((args[0], imm.bits() as u64)),
-                _ => None,
-            },
-            _ => None,
-        };
-        let (quotient, factor) = by_constant(b.ssa?, Opcode::Imul)?;
-        (by_constant(quotient, Opcode::Udiv)? == (a.ssa?, factor)).then_some(factor)
-    }
-
     pub fn neg(&mut self, a: Value) -> Value {
         self.sub(a.like(0), a)
     }
@@ -225,7 +211,7 @@ impl Builder {
     pub fn mul(&mut self, a: Value, b: Value) -> Value {
         match (a.known(), b.known()) {
             (_, Some(1)) => a,
-            (Some(1), _) => b,
+            (Some(_), None) => self.mul(b, a),
             _ => self.ranged(Opcode::Imul, a, b, a.range.mul(b.range, a.bits())),
         }
     }
