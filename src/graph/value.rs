@@ -109,6 +109,9 @@ impl Value {
 
     /// Its elements converted to `T`, if they are known at load.
     pub fn constant<T: Scalar>(&self) -> Result<Option<Vec<T>>> {
+        if self.is_constant() {
+            crate::limits::check_arena(self.len() * size_of::<T>())?;
+        }
         let convert = |data: Bytes| with_scalar!(self.dtype, S => data.chunks_exact(size_of::<S>()).map(|bytes| S::read(bytes).cast()).collect());
         Ok(self.constant_bytes()?.map(convert))
     }

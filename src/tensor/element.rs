@@ -58,8 +58,8 @@ signed_or_narrow!(i8 i16 i32 i64 u8 u16 u32);
 scalars! {
     u64: false, |v| v as f64, v as i128, if v < 0.0 { v as i64 as u64 } else { v as u64 }, v as u64;
     Bool: false, |v| u8::from(v.0 != 0).into(), (v.0 != 0).into(), Self((v != 0.0).into()), Self((v != 0).into());
-    f16: true, |v| f16::to_f64(v), f16::to_f64(v) as i128, f16::from_f64(v), f16::from_f64(v as f64);
-    bf16: true, |v| bf16::to_f64(v), bf16::to_f64(v) as i128, bf16::from_f64(v), bf16::from_f64(v as f64);
+    f16: true, |v| f16::to_f64(v), f16::to_f64(v) as i128, f16::from_f32(v as f32), f16::from_f32(v as f32);
+    bf16: true, |v| bf16::to_f64(v), bf16::to_f64(v) as i128, bf16::from_f32(v as f32), bf16::from_f32(v as f32);
     f32: true, |v| v.into(), v as i128, v as f32, v as f32;
     f64: true, |v| v, v as i128, v, v as f64;
 }

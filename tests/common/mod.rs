@@ -18,7 +18,7 @@ pub fn data(name: &str) -> PathBuf {
 pub fn skip<T>(reason: &str) -> Option<T> {
     assert!(std::env::var_os("CI").is_none(), "CI must not skip a test: {reason}");
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
     None
 }
 

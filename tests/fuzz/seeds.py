@@ -28,7 +28,7 @@ def unpack(archive: bytes) -> list[tuple[bytes, bytes]]:
         start = at + 12 + name_length
         name, contents = archive[at + 4 : start - 8], archive[start : start + length]
         # Backward kernels are never read, so mutating them is wasted.
-        files.append((name, re.sub(rb"\.visible \.entry \w+_backward\(.*?\n}\n", b"", contents, flags=re.S)))
+        files.append((name, re.sub(rb"\.visible \.entry \w+_backward\(.*?\n}\n", b"", contents, flags=re.DOTALL)))
         at = start + length
     return files
 

@@ -48,6 +48,22 @@ fn every_network_verifies_without_simd() {
     networks().iter().flatten().for_each(|folder| drop(assert_verifies(&native().portable(true), folder)));
 }
 
+/// The other tests use the best instruction set, so a processor with AVX-512 repeats these with AVX2.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn avx2_is_tested_on_a_processor_that_has_more() {
+    if inspect(&native(), &common::data("tiny"))["simd"] == "AVX-512" {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.env("SPINAL_SIMD", "avx2").args([
+            "verifies_natively",
+            "pipelines_verify",
+            "random_graphs",
+            "activations",
+        ]);
+        assert!(common::succeed(child.stderr(std::process::Stdio::inherit())).contains("4 passed"));
+    }
+}
+
 #[test]
 fn descriptions_without_models_are_inspected_but_not_loaded() {
     let Some(corpus) = common::corpus() else { return };

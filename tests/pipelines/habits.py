@@ -58,6 +58,8 @@ OTHER = {
         float[256] Tanh, float[256] Erf, float[256] Gelu, float[256] Softplus, float[256] Relu) {
         Exp = Exp(x)  Elu = Elu(x)  Sigmoid = Sigmoid(x)  Silu = Mul(x, Sigmoid)  Tanh = Tanh(x)  Erf = Erf(x)
         Gelu = Gelu(x)  Softplus = Softplus(x)  Relu = Relu(x) }""",
+    "moving_slice": """(float[5] x, int64[1] i) => (float[?] y) <int64[1] two = {2}> {
+        end = Add(i, two)  y = Slice(x, i, end) }""",
     "scale": "(float[1] x) => (float[1] y) <float big = {1e30}> { y = Mul(x, big) }",
 }
 

@@ -46,7 +46,8 @@ fn inspect(options: &LoadOptions, path: &Path) -> serde_json::Value {
 
 /// Runs one of this folder's scripts, and returns the folder that it filled.
 fn generate(script: &str, arguments: &[&str]) -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(script);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join(format!("{script}{}", std::env::var("SPINAL_SIMD").unwrap_or_default()));
     let _ = std::fs::remove_dir_all(&folder);
     let script = common::root().join(format!("tests/pipelines/{script}.py"));
     common::succeed(common::python()?.arg(script).arg(&folder).args(arguments));

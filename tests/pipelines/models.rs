@@ -125,6 +125,18 @@ fn a_bad_index_or_divisor_fails_the_tick_without_allocating() {
 }
 
 #[test]
+fn a_slice_may_move_with_an_input_but_not_shrink() {
+    let Some(mut instance) = start(native(), "moving_slice") else { return };
+    instance.write(0, &[0.0f32, 1.0, 2.0, 3.0, 4.0]).unwrap();
+    for (first, want) in
+        [(0i64, Some([0.0, 1.0])), (3, Some([3.0, 4.0])), (-3, Some([2.0, 3.0])), (4, None), (-2, None), (-6, None)]
+    {
+        instance.write(1, &[first]).unwrap();
+        assert_eq!(instance.step().ok().map(|()| read(&mut instance, 0)), want, "from {first}");
+    }
+}
+
+#[test]
 fn denormals_count_as_zero_and_the_callers_mode_returns() {
     let Some(mut instance) = start(native(), "scale") else { return };
     instance.write(0, &[1e-40f32]).unwrap();

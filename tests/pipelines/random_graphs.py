@@ -83,7 +83,12 @@ class Graph:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
     def with_activation(self, x, shape, axis):
-        return self.add(self.pick("Relu Elu Tanh Sigmoid Gelu Softplus Erf Abs Neg Sin Selu LeakyRelu".split()), x)
+        return self.add(
+            self.pick(
+                ["Relu", "Elu", "Tanh", "Sigmoid", "Gelu", "Softplus", "Erf", "Abs", "Neg", "Sin", "Selu", "LeakyRelu"]
+            ),
+            x,
+        )
 
     def with_silu(self, x, shape, axis):
         return self.add("Mul", x, self.add("Sigmoid", x))

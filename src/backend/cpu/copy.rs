@@ -14,6 +14,9 @@ use crate::plan::{self, CopyRun};
 /// Below this many elements a run, looking each element up costs less than starting each run.
 const SHORTEST_WORTHWHILE_RUN: usize = 6;
 
+/// The elements that a short run moves at once.
+const BLOCK: usize = 8;
+
 pub(super) struct Copy {
     entry: Entry<Arguments>,
     arguments: Arguments,
@@ -71,26 +74,49 @@ impl<T: bytemuck::Pod> Kernel for Pack<T> {
     #[inline(always)]
     unsafe fn run<S: Simd>(_: S, arguments: &Arguments, frame: Frame) -> bool {
         let mut to = frame.at::<T>(arguments.to);
+        // Reads are volatile only to keep those loops plain: gather instructions are slower.
         // SAFETY: as `Arguments` describes. The plan aligns every buffer to its elements.
         unsafe {
             for (index, &from) in arguments.table.iter().enumerate() {
-                *to.add(index) = *frame.arena.add(from as usize).cast::<T>();
+                *to.add(index) = frame.arena.add(from as usize).cast::<T>().read_volatile();
             }
             for run in &arguments.runs {
                 let (from, len) = (frame.arena.add(run.from as usize).cast::<T>(), run.len as usize);
-                match run.stride {
-                    0 => std::slice::from_raw_parts_mut(to, len).fill(*from),
-                    1 => copy_nonoverlapping(from, to, len),
-                    // Every second element is what a strided convolution takes; a known stride vectorises.
-                    2 => (0..len).for_each(|index| *to.add(index) = *from.add(2 * index)),
+                match run.stride as isize {
+                    1 if len > 8 * BLOCK => copy_nonoverlapping(from, to, len),
+                    0 if len >= BLOCK => in_blocks(to, len, |_| [*from; BLOCK]),
+                    1 if len >= BLOCK => in_blocks(to, len, |at| from.add(at).cast::<[T; BLOCK]>().read()),
+                    // What a strided convolution takes. The one element too many lies in the arena or its padding.
+                    2 if len >= BLOCK => in_blocks(to, len, |at| {
+                        from.add(2 * at).cast::<[[T; 2]; BLOCK]>().read().map(|[first, _]| first)
+                    }),
                     stride => {
-                        (0..len).for_each(|index| *to.add(index) = *from.offset(index as isize * stride as isize))
+                        for index in 0..len {
+                            *to.add(index) = from.offset(index as isize * stride).read_volatile();
+                        }
                     }
                 }
                 to = to.add(len);
             }
         }
         true
+    }
+}
+
+/// Writes `len` elements a block at a time. The last block overlaps the one before, so no remainder is left.
+///
+/// # Safety
+/// `to` has room for `len` elements, which is at least a block.
+#[inline(always)]
+unsafe fn in_blocks<T>(to: *mut T, len: usize, block_at: impl Fn(usize) -> [T; BLOCK]) {
+    let mut at = 0;
+    loop {
+        // SAFETY: the caller's promise.
+        unsafe { to.add(at).cast::<[T; BLOCK]>().write(block_at(at)) };
+        if at == len - BLOCK {
+            return;
+        }
+        at = (at + BLOCK).min(len - BLOCK);
     }
 }
 

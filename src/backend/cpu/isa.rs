@@ -14,6 +14,8 @@ enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
     #[cfg(target_arch = "aarch64")]
     Neon,
 }
@@ -36,8 +38,17 @@ pub(super) type Entry<Arguments> = unsafe fn(&Arguments, super::Frame) -> bool;
 impl Isa {
     pub const PORTABLE: Self = Self(Level::Portable);
 
-    /// The best that this processor has.
+    /// The best that this processor has, unless `SPINAL_SIMD` names a lesser one.
     pub fn detect() -> Self {
+        let wanted = std::env::var("SPINAL_SIMD").unwrap_or_default().to_lowercase();
+        if wanted == "portable" {
+            return Self::PORTABLE;
+        }
+        // Processors older than VBMI2 stall and slow their clock for 512-bit work, which a control loop would feel.
+        #[cfg(target_arch = "x86_64")]
+        if wanted != "avx2" && pulp::x86::V4::is_available() && is_x86_feature_detected!("avx512vbmi2") {
+            return Self(Level::Avx512);
+        }
         #[cfg(target_arch = "x86_64")]
         if pulp::x86::V3::is_available() {
             return Self(Level::Avx2);
@@ -54,6 +65,8 @@ impl Isa {
             Level::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "AVX2+FMA",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "NEON",
         }
@@ -65,6 +78,8 @@ impl Isa {
             Level::Portable => pulp::Scalar::F32_LANES,
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => pulp::x86::V3::F32_LANES,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => pulp::x86::V4::F32_LANES,
             #[cfg(target_arch = "aarch64")]
             Level::Neon => pulp::aarch64::Neon::F32_LANES,
         }
@@ -75,6 +90,8 @@ impl Isa {
             Level::Portable => portable::<K>,
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => avx2::<K>,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => avx512::<K>,
             #[cfg(target_arch = "aarch64")]
             Level::Neon => neon::<K>,
         }
@@ -92,6 +109,13 @@ pub(super) unsafe fn portable<K: Kernel>(arguments: &K::Arguments, frame: super:
 unsafe fn avx2<K: Kernel>(arguments: &K::Arguments, frame: super::Frame) -> bool {
     // SAFETY: only handed out once `detect` has found these features; the caller keeps the kernel's contract.
     unsafe { K::run(pulp::x86::V3::new_unchecked(), arguments, frame) }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+unsafe fn avx512<K: Kernel>(arguments: &K::Arguments, frame: super::Frame) -> bool {
+    // SAFETY: only handed out once `detect` has found these features; the caller keeps the kernel's contract.
+    unsafe { K::run(pulp::x86::V4::new_unchecked(), arguments, frame) }
 }
 
 #[cfg(target_arch = "aarch64")]

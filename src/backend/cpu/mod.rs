@@ -1,4 +1,4 @@
-//! The primitives on the CPU: AVX2+FMA, NEON or portable code, chosen at load.
+//! The primitives on the CPU: AVX-512, AVX2+FMA, NEON or portable code, chosen at load.
 //!
 //! Kernels work on raw pointers. What makes that safe is in [`memory`]: a step only holds addresses whose whole
 //! range the linker has checked against the blocks that a [`Machine`] then runs it on.

@@ -1,7 +1,8 @@
 //! Matrix products, with their bias and activation.
 //!
 //! The right matrix is cut into panels of a few vectors' width. A constant one is packed at load, panel after
-//! panel in the order of use, so that a tick reads its weights as one unbroken stream.
+//! panel in the order of use, so that a tick reads its weights as one unbroken stream. The processor's own
+//! prefetcher follows that; prefetch instructions only compete with the loads.
 
 use std::collections::HashMap;
 use std::marker::PhantomData;
@@ -15,9 +16,6 @@ use super::scalar_math::{Number, with_number};
 use crate::graph::{Binary, Matrix, Product};
 use crate::plan::{ALIGNMENT, Place};
 use crate::tensor::{DType, Scalar};
-
-/// How far ahead of its reads a single row's kernel asks for weights, in bytes.
-const PREFETCH_DISTANCE: usize = 1024;
 
 pub(super) struct Multiplier {
     entry: Entry<Arguments>,
@@ -195,11 +193,7 @@ impl Tile {
                 ($sums:expr) => {
                     let factor = simd.splat_f32s(*left);
                     for (nth, sum) in $sums.iter_mut().enumerate() {
-                        let weights = right.add(nth * S::F32_LANES);
-                        if (nth * size_of::<S::f32s>()).is_multiple_of(ALIGNMENT) {
-                            prefetch(weights.wrapping_byte_add(PREFETCH_DISTANCE));
-                        }
-                        *sum = simd.mul_add_e_f32s(factor, load::<S>(weights), *sum);
+                        *sum = simd.mul_add_e_f32s(factor, load::<S>(right.add(nth * S::F32_LANES)), *sum);
                     }
                     (left, right) = (left.wrapping_add(self.left_strides[1]), right.wrapping_add(self.right_stride));
                 };
@@ -216,8 +210,9 @@ impl Tile {
             while parts > 1 {
                 parts /= 2;
                 for part in 0..parts {
-                    for nth in 0..VECTORS {
-                        sums[part][nth] = simd.add_f32s(sums[part][nth], sums[part + parts][nth]);
+                    let other = sums[part + parts];
+                    for (sum, other) in sums[part].iter_mut().zip(other) {
+                        *sum = simd.add_f32s(*sum, other);
                     }
                 }
             }
@@ -281,17 +276,6 @@ impl Tile {
     }
 }
 
-#[inline(always)]
-fn prefetch(address: *const f32) {
-    // SAFETY: a prefetch is a hint, and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-}
-
 struct OneRow;
 
 impl Kernel for OneRow {
@@ -339,6 +323,9 @@ impl Kernel for ManyRows {
                             row += $count;
                         }
                     )*};
+                }
+                if S::REGISTER_COUNT >= 32 {
+                    in_tiles_of!(8);
                 }
                 in_tiles_of!(6 4 2 1);
             }

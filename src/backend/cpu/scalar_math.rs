@@ -123,7 +123,7 @@ macro_rules! integers {
             fn unary(op: Unary, x: Self) -> Self {
                 match op {
                     Unary::Neg => x.wrapping_neg(),
-                    Unary::Abs => x.to_i128().abs() as Self,
+                    Unary::Abs => x.to_i128().unsigned_abs() as Self,
                     Unary::Sign => x.to_i128().signum() as Self,
                     Unary::Relu => x.to_i128().max(0) as Self,
                     // The graph computes the rest as floats.

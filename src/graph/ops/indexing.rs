@@ -103,6 +103,7 @@ impl Value {
         let Some(elements) = self.constant::<Bool>()? else {
             bail!(Unsupported, "the size of its result depends on the inputs");
         };
+        limits::check_arena(elements.len() * (self.rank() + 1) * size_of::<u64>())?;
         let found: Vec<usize> = (0..elements.len()).filter(|&flat| elements[flat].0 != 0).collect();
         let position = |flat: usize, axis: usize| {
             (flat / self.shape()[axis + 1..].iter().product::<usize>() % self.shape()[axis]) as u64

@@ -6,6 +6,7 @@ mod einsum;
 mod elementwise;
 mod indexing;
 mod movement;
+mod moving_slice;
 mod network;
 mod product;
 mod recurrent;

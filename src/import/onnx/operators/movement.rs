@@ -173,20 +173,27 @@ fn concat_from_sequence(call: &Call) -> Result<Value> {
 
 fn slice(call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let (starts, ends) =
-        (required(call.ints_or_input("starts", 1)?, "starts")?, required(call.ints_or_input("ends", 2)?, "ends")?);
+    let bounds = |name, position| match call.ints(name) {
+        Some(list) => call.graph.literal(DType::I64, &[list.len()], list),
+        None => call.input(position)?.flatten(),
+    };
+    let (starts, ends) = (bounds("starts", 1)?, bounds("ends", 2)?);
+    let count = starts.len();
+    fits!(count <= x.rank() && !starts.dtype.is_float(), "{starts} cannot be the starts of a slice of {x}");
     let given = |list: Option<Vec<i64>>| list.filter(|list| !list.is_empty());
-    let sliced =
-        axes(&given(call.ints_or_input("axes", 3)?).unwrap_or_else(|| (0..starts.len() as i64).collect()), x.rank())?;
-    let steps = given(call.known(4)?).unwrap_or_else(|| vec![1; starts.len()]);
-    fits!(
-        [ends.len(), sliced.len(), steps.len()] == [starts.len(); 3],
-        "its starts, ends, axes and steps differ in number"
-    );
-    sliced.iter().enumerate().try_fold(x.clone(), |x, (nth, &axis)| {
-        // Unlike Python, ONNX keeps a backward slice's start inside the axis.
-        let start = starts[nth].max(-(x.shape()[axis] as i64));
-        x.slice(axis, start, ends[nth], steps[nth])
+    let sliced = axes(&given(call.ints_or_input("axes", 3)?).unwrap_or_else(|| (0..count as i64).collect()), x.rank())?;
+    let steps = given(call.known(4)?).unwrap_or_else(|| vec![1; count]);
+    fits!([ends.len(), sliced.len(), steps.len()] == [count; 3], "its starts, ends, axes and steps differ in number");
+    sliced.iter().zip(steps).enumerate().try_fold(x.clone(), |x, (nth, (&axis, step))| {
+        let (start, end) = (starts.at(0, nth)?, ends.at(0, nth)?);
+        match (start.fixed_index()?, end.fixed_index()?, end.distance_from(&start)?) {
+            // Unlike Python, ONNX keeps a backward slice's start inside the axis.
+            (Some(start), Some(end), _) => x.slice(axis, start.max(-(x.shape()[axis] as i64)), end, step),
+            (.., Some(reach @ 1..)) if step > 0 => {
+                x.moving_slice(axis, &start, &end, ops::length((reach - 1) / step + 1)?, step)
+            }
+            _ => bail!(Unsupported, "the length of its result depends on the inputs"),
+        }
     })
 }
 
