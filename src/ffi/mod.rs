@@ -6,6 +6,7 @@
 
 mod boundary;
 mod control;
+mod custom_op;
 mod errors;
 mod guards;
 mod instance;

@@ -173,7 +173,7 @@ fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Ou
 }
 
 /// Folds a constant by running it on the portable backend, so that no operator is written twice.
-fn evaluate(flow: Dataflow) -> Result<Bytes> {
+pub(super) fn evaluate(flow: Dataflow) -> Result<Bytes> {
     let program = Arc::new(Program::compile(Plan::new(flow)?, Isa::PORTABLE, &mut SegmentCompiler::new(None))?);
     let mut machine = Machine::new(program.clone(), &|_, _, _| bail!(Internal, "a constant holds a foreign call"))?;
     let mut message = Message::default();

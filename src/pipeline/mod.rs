@@ -5,6 +5,7 @@ mod bare;
 mod load;
 mod options;
 mod report;
+mod segment;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use options::{Device, LoadOptions};
+pub(crate) use segment::LoneSegment;
 
 use crate::backend::cpu::{Machine, Program};
 use crate::backend::ort::Session;
