@@ -3,6 +3,7 @@
 mod backend;
 mod bundle;
 mod control;
+mod doctor;
 mod error;
 mod ffi;
 #[cfg(fuzzing)]
@@ -24,6 +25,7 @@ pub use control::{
     Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, RealTimeReport, Request, Sampling, Setting,
     Statistics, Ticket, Writer,
 };
+pub use doctor::doctor;
 pub use error::{Error, Result, Status};
 pub use import::Engine;
 pub use instance::{

@@ -32,6 +32,7 @@ use self::queue::{Answer, Queue};
 pub use self::reader::{Reader, Sampling};
 use self::real_time::Wishes;
 pub use self::real_time::{RealTimeReport, Setting};
+pub(crate) use self::real_time::{try_locking, try_priority};
 use self::requests::{Command, QUEUE_LENGTH};
 pub use self::requests::{Request, Ticket};
 use self::setup::Setup;

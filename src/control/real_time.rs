@@ -98,6 +98,18 @@ impl RealTimeReport {
     }
 }
 
+/// Whether the calling thread may have a SCHED_FIFO priority. It does not keep it.
+pub(crate) fn try_priority(priority: i32) -> Setting {
+    Wishes { priority: Some(priority), ..Wishes::default() }.apply().0.priority
+}
+
+/// Whether the process may lock that much more memory. None is touched, or stays locked.
+pub(crate) fn try_locking(bytes: usize) -> io::Result<()> {
+    let pages = memmap2::MmapMut::map_anon(bytes)?;
+    // SAFETY: the range is this function's own mapping, and unmapping it unlocks it.
+    checked(unsafe { libc::mlock2(pages.as_ptr().cast(), bytes, libc::MLOCK_ONFAULT) })
+}
+
 fn checked(result: i32) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -71,7 +71,8 @@ impl Host {
         let Some(dtype) = read.map(|()| DType::from_onnx(code.into()))? else {
             bail!(Unsupported, "ONNX's element type {code} cannot enter a Warp segment; cast it in the model");
         };
-        let data = if count == 0 { std::ptr::dangling_mut() } else { get!(self, GetTensorMutableData(value.cast_mut())) };
+        let data =
+            if count == 0 { std::ptr::dangling_mut() } else { get!(self, GetTensorMutableData(value.cast_mut())) };
         Ok((dtype, std::ptr::slice_from_raw_parts_mut(data.cast(), count * dtype.size())))
     }
 
@@ -107,7 +108,9 @@ impl Kernel {
             let (dtype, bytes) = host.tensor(get!(host, KernelContext_GetInput(context, position)))?;
             inputs.push((dtype, &*bytes));
         }
-        let Some((_, archive)) = inputs.pop() else { bail!(InvalidFile, "it has no archive; export the pipeline again") };
+        let Some((_, archive)) = inputs.pop() else {
+            bail!(InvalidFile, "it has no archive; export the pipeline again")
+        };
         let mut segment = self.segment.lock().map_err(|_| error!(Faulted, "it met a defect; create a new session"))?;
         let segment = match &mut *segment {
             Some(segment) => segment,

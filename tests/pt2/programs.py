@@ -105,7 +105,7 @@ class Movement(nn.Module):
             *torch.broadcast_tensors(x, v), torch.atleast_2d(v), x.slice_scatter(y[:, :2], 1, 1, None, 2),
             x.select_scatter(v, 0, 1), torch.zeros(2), torch.ones_like(x), x.new_full((2,), 3), x.new_zeros(1, 2),
             torch.arange(1, 2, 0.3), torch.arange(5, 0, -2), torch.linspace(-1, 2, 5), torch.eye(2, 3),
-            torch.tensor([[1.0, 2.0]]) * s,
+            torch.tensor([[1.0, 2.0]]) * s, x.rot90(), cube.rot90(-1, (2, 0)), *x.hsplit(2), *x.vsplit([1]),
         ]
         # fmt: on
         return [result + s for result in results]
@@ -149,6 +149,7 @@ class Reductions(nn.Module):
             torch.baddbmm(s, cube, cube.mT, beta=0), torch.einsum("bij,kj->bik", cube, x), torch.tensordot(cube, x),
             torch.linalg.vecdot(x, y), torch.linalg.cross(x[:, :3], v[None, 1:]), torch.cross(x, y, dim=0),
             F.bilinear(x, y[:, :3], cube.mT, v[:2]), F.mse_loss(x, y), F.l1_loss(x, y, reduction="none"),
+            *x.cummax(1), *x.cummin(0),
         ]
         # fmt: on
 

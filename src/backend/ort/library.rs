@@ -15,6 +15,8 @@ const FILE_NAME: &str = "libonnxruntime.so";
 /// Official builds upload telemetry from this minor version on, unless told not to before they start.
 const FIRST_WITH_TELEMETRY: u32 = 31;
 
+type Entry = unsafe extern "C" fn() -> *const ort::sys::OrtApiBase;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub library: Option<PathBuf>,
@@ -83,10 +85,8 @@ impl Settings {
     }
 
     fn check_telemetry(&self, library: &Library) -> Result<()> {
-        let mut numbers = library.version.split('.').map(|number| number.parse().unwrap_or(u32::MAX));
-        let uploads = (numbers.next(), numbers.next()) >= (Some(1), Some(FIRST_WITH_TELEMETRY));
         ensure!(
-            !uploads
+            !library.uploads_telemetry()
                 || self.accept_telemetry
                 || std::env::var_os("ORT_DISABLE_TELEMETRY").is_some_and(|value| value == "1"),
             Unsupported,
@@ -106,7 +106,6 @@ impl Library {
             let detail = std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
             error!(Io, "cannot open {shown} ({detail})")
         })?;
-        type Entry = unsafe extern "C" fn() -> *const ort::sys::OrtApiBase;
         // SAFETY: this is the symbol's type in every ONNX Runtime.
         let Ok(entry) = (unsafe { library.get::<Entry>("OrtGetApiBase").map(|symbol| *symbol) }) else {
             bail!(InvalidFile, "{shown} is not ONNX Runtime");
@@ -116,6 +115,30 @@ impl Library {
         // ONNX Runtime does not support being unloaded.
         std::mem::forget(library);
         Ok(Self { path: path.into(), version, entry_point: entry as usize })
+    }
+
+    pub fn uploads_telemetry(&self) -> bool {
+        let mut numbers = self.version.split('.').map(|number| number.parse().unwrap_or(u32::MAX));
+        (numbers.next(), numbers.next()) >= (Some(1), Some(FIRST_WITH_TELEMETRY))
+    }
+
+    /// The execution providers that it was built with. Asking does not start it.
+    pub fn providers(&self) -> Result<Vec<String>> {
+        // SAFETY: `entry_point` is the library's `OrtGetApiBase`, and its tables are static. The list holds `count`
+        // strings, which are copied before it is released.
+        unsafe {
+            let entry = std::mem::transmute::<usize, Entry>(self.entry_point);
+            let Some(api) = ((*entry()).GetApi)(ort::sys::ORT_API_VERSION).as_ref() else {
+                bail!(Unsupported, "{} is version {}; use 1.17 or later", self.path.display(), self.version);
+            };
+            let (mut list, mut count) = (std::ptr::null_mut(), 0);
+            let is_listed = (api.GetAvailableProviders)(&mut list, &mut count).0.is_null();
+            ensure!(is_listed, Unsupported, "{} does not list its providers; install it again", self.path.display());
+            let names =
+                (0..count as usize).map(|nth| CStr::from_ptr(*list.add(nth)).to_string_lossy().into()).collect();
+            let _ = (api.ReleaseAvailableProviders)(list, count);
+            Ok(names)
+        }
     }
 
     fn start(&self) -> Result<Environment> {

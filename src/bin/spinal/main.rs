@@ -2,6 +2,7 @@
 
 mod bench;
 mod cold;
+mod doctor;
 mod inputs;
 mod inspect;
 mod loading;
@@ -35,6 +36,7 @@ enum Command {
     Run(run::Arguments),
     Bench(bench::Arguments),
     Profile(profile::Arguments),
+    Doctor(doctor::Arguments),
 }
 
 const EXIT_CODES: &str = "Exit codes:
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments, output),
         Command::Bench(arguments) => bench::main(&arguments, output, started),
         Command::Profile(arguments) => profile::main(&arguments, output),
+        Command::Doctor(arguments) => doctor::main(&arguments, output),
     };
     result.map_or_else(
         |failure| {

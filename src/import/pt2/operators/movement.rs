@@ -24,6 +24,7 @@ pub(super) const TABLE: Table = &[
     ("flip", One(flip)),
     ("flipud", One(|call| call.input()?.flip(0))),
     ("fliplr", One(|call| call.input()?.flip(1))),
+    ("rot90", One(quarter_turns)),
     ("roll", One(roll)),
     ("repeat tile", One(tile)),
     ("repeat_interleave", One(repeat_each)),
@@ -62,6 +63,13 @@ fn side_by_side(call: &Call) -> Result<Value> {
 
 fn flip(call: &Call) -> Result<Value> {
     call.axes("dims")?.unwrap_or_default().into_iter().try_fold(call.input()?.clone(), |x, axis| x.flip(axis))
+}
+
+fn quarter_turns(call: &Call) -> Result<Value> {
+    let [from, to] = call.axes("dims")?.unwrap_or(vec![0, 1])[..] else {
+        bail!(InvalidFile, "it does not name two axes; export the model again");
+    };
+    (0..call.int("k", 1)?.rem_euclid(4)).try_fold(call.input()?.clone(), |x, _| views::swap(&x.flip(to)?, from, to))
 }
 
 fn roll(call: &Call) -> Result<Value> {

@@ -4,7 +4,7 @@ use super::Lowering::{One, Several};
 use super::views::at_least;
 use super::{Call, Item, Table};
 use crate::error::{Result, bail, ensure};
-use crate::graph::{Binary, Unary, Value, ops};
+use crate::graph::{Binary, Comparison, Unary, Value, ops};
 use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
@@ -34,8 +34,8 @@ pub(super) const TABLE: Table = &[
     ("linalg_norm", One(vector_or_matrix_norm)),
     ("cumsum", One(|call| scan(call, Binary::Add))),
     ("cumprod", One(|call| scan(call, Binary::Mul))),
-    ("cummax", Several(|call| Ok(vec![scan(call, Binary::Max)?]))),
-    ("cummin", Several(|call| Ok(vec![scan(call, Binary::Min)?]))),
+    ("cummax", Several(|call| running_extreme(call, Binary::Max))),
+    ("cummin", Several(|call| running_extreme(call, Binary::Min))),
     ("trace", One(|call| call.operand(0)?.diagonal(0, 1)?.sum(&[0])?.reshape(&[]))),
     ("cosine_similarity", One(cosine_similarity)),
     ("pairwise_distance", One(pairwise_distance)),
@@ -112,6 +112,15 @@ fn vector_or_matrix_norm(call: &Call) -> Result<Value> {
 
 fn scan(call: &Call, op: Binary) -> Result<Value> {
     at_least(&call.operand(0)?, 1)?.scan(op, call.axis("dim", 0)?)?.reshape(call.input()?.shape())
+}
+
+/// Also where each was last reached.
+fn running_extreme(call: &Call, op: Binary) -> Result<Vec<Value>> {
+    let (x, extremes, axis) = (at_least(&call.operand(0)?, 1)?, scan(call, op)?, call.axis("dim", 0)?);
+    let reaches = x.compare(Comparison::Equal, &extremes)?.binary(Binary::Or, &x.is_nan()?)?;
+    let positions = call.graph.positions(x.shape()[axis], x.rank() - axis)?;
+    let positions = reaches.select(&positions, &positions.scalar(0)?)?.scan(Binary::Max, axis)?;
+    Ok(vec![extremes.clone(), positions.reshape(extremes.shape())?])
 }
 
 fn cosine_similarity(call: &Call) -> Result<Value> {

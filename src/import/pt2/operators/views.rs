@@ -39,7 +39,10 @@ pub(super) const TABLE: Table = &[
     ("as_strided", View(restride)),
     ("split split_with_sizes unsafe_split unsafe_split_with_sizes", Pieces(split)),
     ("chunk unsafe_chunk", Pieces(chunk)),
-    ("tensor_split", Pieces(split_at)),
+    ("tensor_split", Pieces(|call, x| split_at(call, x, x.axis(call.int("dim", 0)?)?))),
+    ("vsplit", Pieces(|call, x| split_at(call, x, x.axis(0)?))),
+    ("hsplit", Pieces(|call, x| split_at(call, x, x.axis((x.rank() > 1).into())?))),
+    ("dsplit", Pieces(|call, x| split_at(call, x, x.axis(2)?))),
     ("unbind", Pieces(|call, x| (0..call.output_count).map(|nth| x.at(call.axis("dim", 0)?, nth)).collect())),
 ];
 
@@ -174,33 +177,31 @@ fn restride(call: &Call, x: &Value) -> Result<Value> {
 }
 
 /// Cuts an axis wherever `start` says that a piece starts.
-fn cut(call: &Call, x: &Value, start: impl Fn(i64) -> i64) -> Result<Vec<Value>> {
-    let (axis, count) = (call.axis("dim", 0)?, call.output_count as i64);
+fn cut(call: &Call, x: &Value, axis: usize, start: impl Fn(i64) -> i64) -> Result<Vec<Value>> {
+    let count = call.output_count as i64;
     let piece = |nth| x.slice(axis, start(nth), if nth + 1 == count { i64::MAX } else { start(nth + 1) }, 1);
     (0..count).map(piece).collect()
 }
 
-fn split_length(call: &Call, x: &Value) -> Result<usize> {
-    Ok(x.shape()[x.axis(call.int("dim", 0)?)?])
-}
-
 fn split(call: &Call, x: &Value) -> Result<Vec<Value>> {
+    let axis = call.axis("dim", 0)?;
     match call.lengths(1)?[..] {
-        [len] => cut(call, x, |nth| nth * len as i64),
-        ref lengths => x.split(call.axis("dim", 0)?, lengths),
+        [len] => cut(call, x, axis, |nth| nth * len as i64),
+        ref lengths => x.split(axis, lengths),
     }
 }
 
 fn chunk(call: &Call, x: &Value) -> Result<Vec<Value>> {
-    let len = split_length(call, x)?.div_ceil(call.length("chunks")?.max(1));
-    cut(call, x, |nth| nth * len as i64)
+    let axis = x.axis(call.int("dim", 0)?)?;
+    let len = x.shape()[axis].div_ceil(call.length("chunks")?.max(1));
+    cut(call, x, axis, |nth| nth * len as i64)
 }
 
-fn split_at(call: &Call, x: &Value) -> Result<Vec<Value>> {
+fn split_at(call: &Call, x: &Value, axis: usize) -> Result<Vec<Value>> {
     if call.has("sections") {
-        let (size, count) = (split_length(call, x)? as i64, call.length("sections")?.max(1) as i64);
-        return cut(call, x, |nth| nth * (size / count) + nth.min(size % count));
+        let (size, count) = (x.shape()[axis] as i64, call.length("sections")?.max(1) as i64);
+        return cut(call, x, axis, |nth| nth * (size / count) + nth.min(size % count));
     }
     let starts = [vec![0], call.ints("indices")?].concat();
-    cut(call, x, |nth| starts.get(nth as usize).copied().unwrap_or(i64::MAX))
+    cut(call, x, axis, |nth| starts.get(nth as usize).copied().unwrap_or(i64::MAX))
 }
