@@ -506,7 +506,8 @@ typedef struct spinal_cuda_signal {
     void *record_event;
 } spinal_cuda_signal;
 
-// Submits a tick on binding set `set`. SPINAL_BUSY means that 64 operations are unfinished. Real-time on the CPU.
+// Submits a tick on binding set `set`. SPINAL_BUSY means that too many operations are unfinished: 64, or as few as 4
+// where the ports are large. Real-time on the CPU.
 spinal_status spinal_instance_submit(spinal_instance *instance,
                                      uint32_t set,
                                      const struct spinal_cuda_sync *sync,
@@ -577,6 +578,8 @@ typedef int32_t spinal_cause;
 #define SPINAL_CAUSE_DEADLINE 8
 #define SPINAL_CAUSE_TRIPPED 9
 #define SPINAL_CAUSE_FAILED_TICK 10
+// The GPU or its driver failed.
+#define SPINAL_CAUSE_DEVICE_FAULT 12
 
 // Numbers for an output's elements; they are copied. With `names`, there is one for each of the robot's names, matched
 // as in a spinal_mapping. Without, there is one for all, one for each place along the last axis, or one for each.
@@ -1043,6 +1046,12 @@ spinal_status spinal_writer_bind(struct spinal_writer *writer,
 // Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured; SPINAL_NOW, or any
 // time in the future, means now. `sequence`, which may be null, gets the set's number, from 1. Real-time.
 spinal_status spinal_writer_commit(struct spinal_writer *writer, int64_t time_ns, uint64_t *sequence);
+
+// As spinal_writer_commit, once the work that fills the writer's CUDA tensors is complete. It blocks until then.
+spinal_status spinal_writer_commit_after(struct spinal_writer *writer,
+                                         const spinal_cuda_sync *sync,
+                                         int64_t time_ns,
+                                         uint64_t *sequence);
 
 // Gives the number of the last set that the loop has taken, or 0. Real-time.
 spinal_status spinal_writer_latched(struct spinal_writer *writer, uint64_t *sequence);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Shared;
 use super::frame::{Frame, Reading};
 use super::mailbox::{Receiver, Sender, mailbox};
+use crate::backend::cuda::{Call, Output};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status, require};
 use crate::instance::{Mapping, Packing, Rows, Side, nanoseconds};
@@ -51,7 +52,7 @@ struct Row {
     /// The last sample, if there has been one.
     bytes: Box<[u8]>,
     is_sampled: bool,
-    sink: Option<Sink<'static>>,
+    sink: Option<Output>,
 }
 
 /// One thread's view of a loop's outputs. Reading never waits, and never disturbs the loop or another reader.
@@ -59,7 +60,7 @@ pub struct Reader {
     shared: Arc<Shared>,
     receiver: Receiver<Frame>,
     packing: Packing,
-    sinks: Vec<Option<Sink<'static>>>,
+    sinks: Vec<Option<Output>>,
     rows: Vec<Option<Row>>,
     /// When the frame was last judged.
     read_time: i64,
@@ -111,7 +112,7 @@ impl Reader {
     pub unsafe fn bind(&mut self, output: usize, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
         let port = Side::Output.find(&self.shared.pipeline, output)?;
         // SAFETY: passed on from the caller.
-        self.sinks[output] = Some(unsafe { mapping.sink(port, tensor) }?);
+        self.sinks[output] = Some(unsafe { mapping.sink(&self.shared.pipeline, port, tensor) }?);
         Ok(())
     }
 
@@ -122,23 +123,24 @@ impl Reader {
     pub unsafe fn bind_row(&mut self, output: usize, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
         let row = Message::capture(|message| find_row(&mut self.rows, &self.shared, output, message))?;
         // SAFETY: passed on from the caller.
-        row.sink = Some(unsafe { mapping.sink(&row.port, tensor) }?);
+        row.sink = Some(unsafe { mapping.sink(&self.shared.pipeline, &row.port, tensor) }?);
         Ok(())
     }
 
     /// Takes the latest outputs, all from one tick, checks their age, and writes the bound tensors. Real-time.
     pub fn read(&mut self) -> Reading {
         self.receive();
+        let mut stored = Ok(());
         let reading = self.receiver.with(|frame| {
             let (reading, outputs) = frame.judge(self.read_time);
             for (sink, range) in self.sinks.iter().zip(&self.packing.ranges) {
                 if let (Some(sink), Some(outputs)) = (sink, outputs) {
-                    sink.store(&outputs[range.clone()]);
+                    stored = stored.and(sink.store(&outputs[range.clone()]));
                 }
             }
             reading
         });
-        self.explain(reading)
+        self.explain(reading, stored)
     }
 
     /// Copies out one output of the last [`Reader::read`], packed and in the port's order. Real-time.
@@ -156,6 +158,7 @@ impl Reader {
         self.receive();
         let time = time.unwrap_or_else(|| self.shared.time.now());
         let row = find_row(&mut self.rows, &self.shared, output, &mut self.message)?;
+        let mut stored = Ok(());
         let reading = self.receiver.with(|frame| {
             let (reading, Some(outputs)) = frame.judge(self.read_time) else { return frame.judge(self.read_time).0 };
             let range = self.packing.range(output);
@@ -170,9 +173,11 @@ impl Reader {
                 let weight = taken_over.max(0.0) / sampling.cross_fade_ns.max(1) as f64;
                 ((&frame.previous[range.clone()], since_first_row(latch_time)), weight)
             });
-            Reading { is_past_end: row.sample(chunk, fade, sampling.interpolates), ..reading }
+            let is_past_end = row.sample(chunk, fade, sampling.interpolates);
+            stored = row.sink.iter().try_for_each(|sink| sink.store(&row.bytes));
+            Reading { is_past_end, ..reading }
         });
-        Ok(self.explain(reading))
+        Ok(self.explain(reading, stored))
     }
 
     /// Copies out the row of an output's last [`Reader::sample`]. Real-time.
@@ -202,7 +207,10 @@ impl Reader {
         self.receiver.receive();
     }
 
-    fn explain(&mut self, reading: Reading) -> Reading {
+    fn explain(&mut self, reading: Reading, stored: Call<()>) -> Reading {
+        if let Err(cause) = stored {
+            return Reading { status: Err(self.message.fail(Status::DeviceFault, format_args!("{cause}"))), ..reading };
+        }
         let Err(status) = reading.status else { return reading };
         let age = Duration::from_nanos((self.read_time - reading.latch_time).max(0) as u64);
         let message = &mut self.message;
@@ -270,7 +278,6 @@ impl Row {
             );
         }
         self.is_sampled = true;
-        self.sink.iter().for_each(|sink| sink.store(&self.bytes));
         chunk.1 / self.period_ns > last
     }
 }

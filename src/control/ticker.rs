@@ -311,7 +311,7 @@ impl Ticker {
         }
         self.outboxes.iter_mut().flatten().for_each(|outbox| outbox.send(&self.frame));
         let (reading, bytes) = self.frame.judge(now);
-        self.instance.deliver(0, bytes, reading.status);
+        self.instance.release(bytes, reading.status);
         if bytes.is_some() {
             let (pipeline, message) = (&self.shared.pipeline, &mut Message::default());
             self.callbacks.release(&mut Outputs { pipeline, packing: &self.packing, bytes, reading, message });

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Shared;
 use super::mailbox::{Receiver, Sender, mailbox};
+use crate::backend::cuda::{Gpu, Input};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status};
-use crate::instance::{Instance, Mapping, Packing, Side};
+use crate::instance::{CudaSync, Instance, Mapping, Packing, Side};
 use crate::telemetry::{Counter, touched};
 use crate::tensor::{Element, Source, Tensor};
 
@@ -27,7 +28,7 @@ struct Layout {
 enum Origin {
     Nowhere,
     Written,
-    Bound(Box<Source<'static>>),
+    Bound(Box<Input>),
 }
 
 /// The only writer of some of a loop's inputs. Each commit replaces all of them at once, and never waits.
@@ -79,7 +80,7 @@ impl Writer {
     pub unsafe fn bind(&mut self, input: usize, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
         let (place, port) = Message::capture(|message| self.layout.find(&self.shared, input, message))?;
         // SAFETY: passed on from the caller.
-        self.origins[place] = Origin::Bound(unsafe { mapping.source(port, tensor) }?.into());
+        self.origins[place] = Origin::Bound(unsafe { mapping.source(&self.shared.pipeline, port, tensor) }?.into());
         Ok(())
     }
 
@@ -105,18 +106,34 @@ impl Writer {
                 .message
                 .fail(Status::Unbound, format_args!("input '{name}' has no value; bind a tensor to it")));
         }
+        // A copy from a GPU can fail, so it is made before the mailbox is touched.
+        for (origin, range) in self.origins.iter().zip(&self.layout.packing.ranges) {
+            if let Origin::Bound(source) = origin {
+                let loaded = source.load(&mut self.written[range.clone()]);
+                loaded.map_err(|cause| self.message.fail(Status::DeviceFault, format_args!("{cause}")))?;
+            }
+        }
         self.sequence += 1;
         self.sender.send(|commit| {
-            for (origin, range) in self.origins.iter().zip(&self.layout.packing.ranges) {
-                match origin {
-                    Origin::Bound(source) => source.load(&mut commit.bytes[range.clone()]),
-                    _ => commit.bytes[range.clone()].copy_from_slice(&self.written[range.clone()]),
-                }
-            }
+            commit.bytes.copy_from_slice(&self.written);
             commit.time = time.unwrap_or(i64::MAX).min(self.shared.time.now());
             commit.sequence = self.sequence;
         });
         Ok(self.sequence)
+    }
+
+    /// [`Writer::commit`], once the work that fills its CUDA tensors is complete. It blocks until then.
+    pub fn commit_after(&mut self, producer: CudaSync, time: Option<i64>) -> Result<u64, Status> {
+        if producer != CudaSync::NONE {
+            let bound = self
+                .origins
+                .iter()
+                .find_map(|origin| if let Origin::Bound(source) = origin { source.gpu() } else { None });
+            let gpu = bound.cloned().map_or_else(Gpu::any, Ok);
+            let gpu = gpu.map_err(|error| self.message.fail(error.status(), format_args!("{error}")))?;
+            gpu.await_producer(producer.0).map_err(|cause| cause.explain_ordering(&mut self.message))?;
+        }
+        self.commit(time)
     }
 
     /// The sequence number of the last set that the loop has taken, or 0. Real-time.

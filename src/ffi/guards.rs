@@ -40,6 +40,8 @@ pub const SPINAL_CAUSE_STALE_OUTPUT: spinal_cause = 7;
 pub const SPINAL_CAUSE_DEADLINE: spinal_cause = 8;
 pub const SPINAL_CAUSE_TRIPPED: spinal_cause = 9;
 pub const SPINAL_CAUSE_FAILED_TICK: spinal_cause = 10;
+/// The GPU or its driver failed.
+pub const SPINAL_CAUSE_DEVICE_FAULT: spinal_cause = 12;
 
 /// Numbers for an output's elements; they are copied. With `names`, there is one for each of the robot's names, matched
 /// as in a spinal_mapping. Without, there is one for all, one for each place along the last axis, or one for each.
@@ -81,6 +83,7 @@ fn cause_code(cause: Cause) -> spinal_cause {
         Cause::StaleOutput => SPINAL_CAUSE_STALE_OUTPUT,
         Cause::Deadline => SPINAL_CAUSE_DEADLINE,
         Cause::Tripped => SPINAL_CAUSE_TRIPPED,
+        Cause::DeviceFault => SPINAL_CAUSE_DEVICE_FAULT,
         // An unbound input never latches.
         Cause::FailedTick | Cause::UnboundInput => SPINAL_CAUSE_FAILED_TICK,
     }

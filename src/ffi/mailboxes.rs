@@ -13,6 +13,7 @@ use super::boundary::{
 use super::control::{spinal_loop, spinal_reading};
 use super::errors::spinal_status;
 use super::guards::spinal_fault;
+use super::operations::{spinal_cuda_sync, take_sync};
 use super::tensors::{read_tensor, spinal_mapping, take_mapping};
 use crate::error::{Status, require};
 use crate::tensor::dlpack::DLTensor;
@@ -93,6 +94,20 @@ pub unsafe extern "C" fn spinal_writer_commit(
     sequence: *mut u64,
 ) -> spinal_status {
     spinal_writer::real_time(writer, |it| it.commit(Some(time_ns)).map(|number| offer(sequence, number)))
+}
+
+/// As spinal_writer_commit, once the work that fills the writer's CUDA tensors is complete. It blocks until then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_writer_commit_after(
+    writer: *mut spinal_writer,
+    sync: *const spinal_cuda_sync,
+    time_ns: i64,
+    sequence: *mut u64,
+) -> spinal_status {
+    spinal_writer::real_time(writer, |it| {
+        let producer = take_sync(sync, &mut it.message)?;
+        it.commit_after(producer, Some(time_ns)).map(|number| offer(sequence, number))
+    })
 }
 
 /// Gives the number of the last set that the loop has taken, or 0. Real-time.

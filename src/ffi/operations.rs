@@ -57,7 +57,7 @@ unsafe fn order(
     Ok(if has_event { order.event(event) } else { order })
 }
 
-unsafe fn take_sync(sync: *const spinal_cuda_sync, message: &mut Message) -> Result<CudaSync, Status> {
+pub(super) unsafe fn take_sync(sync: *const spinal_cuda_sync, message: &mut Message) -> Result<CudaSync, Status> {
     sync.as_ref().map_or(Ok(CudaSync::NONE), |sync| order(sync.flags, sync.stream, sync.wait_event, message))
 }
 
@@ -67,7 +67,8 @@ unsafe fn take_signal(signal: *const spinal_cuda_signal, message: &mut Message) 
         .map_or(Ok(CudaSync::NONE), |signal| order(signal.flags, signal.stream, signal.record_event, message))
 }
 
-/// Submits a tick on binding set `set`. SPINAL_BUSY means that 64 operations are unfinished. Real-time on the CPU.
+/// Submits a tick on binding set `set`. SPINAL_BUSY means that too many operations are unfinished: 64, or as few as 4
+/// where the ports are large. Real-time on the CPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_submit(
     instance: *mut spinal_instance,

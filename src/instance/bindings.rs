@@ -1,18 +1,57 @@
 //! The tensors that an instance reads and writes at each tick.
 
+use std::sync::Arc;
+
+use super::ports::Packing;
+use crate::backend::cuda::{Call, Gpu, Input, Output};
 use crate::error::{Message, Status, require};
 use crate::pipeline::Pipeline;
-use crate::tensor::{Sink, Source};
 
 /// How many sets of bindings an instance has.
 pub const BINDING_SETS: usize = 8;
 
 /// The tensors that one tick uses, by port.
 pub(crate) struct BindingSet {
-    pub inputs: Vec<Option<Box<Source<'static>>>>,
-    pub outputs: Vec<Option<Box<Sink<'static>>>>,
+    pub inputs: Vec<Option<Box<Input>>>,
+    pub outputs: Vec<Option<Box<Output>>>,
     /// Receives each tick's status, as an `int32`.
-    pub status: Option<Box<Sink<'static>>>,
+    pub status: Option<Box<Output>>,
+}
+
+/// What an input's memory holds.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Held {
+    /// Nothing that a tick may use again.
+    #[default]
+    Nothing,
+    /// A value written since the last tick. It takes the place of a binding, once.
+    Fresh,
+    /// A written value. It serves as long as nothing is bound.
+    Kept,
+}
+
+/// Where a tick takes an input from.
+pub(super) enum Latch<'a> {
+    Written,
+    Bound(&'a Input),
+    Unbound,
+}
+
+impl Held {
+    pub fn is_written(self) -> bool {
+        self != Self::Nothing
+    }
+
+    #[inline]
+    pub fn latch<'a>(&mut self, binding: Option<&'a Input>) -> Latch<'a> {
+        let latch;
+        (*self, latch) = match (*self, binding) {
+            (Self::Fresh, _) | (Self::Kept, None) => (Self::Kept, Latch::Written),
+            (_, Some(source)) => (Self::Nothing, Latch::Bound(source)),
+            (Self::Nothing, None) => (Self::Nothing, Latch::Unbound),
+        };
+        latch
+    }
 }
 
 pub(crate) struct Bindings(Vec<BindingSet>);
@@ -43,6 +82,35 @@ impl Bindings {
 }
 
 impl BindingSet {
+    /// Writes packed outputs, if there are any, and the status to those tensors that are `wanted`.
+    #[inline]
+    pub fn deliver(
+        &self,
+        packing: &Packing,
+        outputs: Option<&[u8]>,
+        result: Result<(), Status>,
+        wanted: impl Fn(&Output) -> bool,
+    ) -> Call<()> {
+        // One tensor's failure must not keep safe values from the others.
+        let mut delivered = Ok(());
+        let mut store = |sink: &Option<Box<Output>>, bytes: &[u8]| {
+            if let Some(sink) = sink.as_deref().filter(|sink| wanted(sink)) {
+                delivered = delivered.and(sink.store(bytes));
+            }
+        };
+        if let Some(outputs) = outputs {
+            self.outputs.iter().zip(&packing.ranges).for_each(|(sink, range)| store(sink, &outputs[range.clone()]));
+        }
+        store(&self.status, &Status::code(result).to_ne_bytes());
+        delivered
+    }
+
+    /// The GPU of its first tensor that has one.
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        let outputs = self.outputs.iter().chain([&self.status]).flatten().map(|sink| sink.gpu());
+        self.inputs.iter().flatten().map(|source| source.gpu()).chain(outputs).flatten().next()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.inputs.iter().all(Option::is_none) && self.outputs.iter().all(Option::is_none) && self.status.is_none()
     }

@@ -4,6 +4,7 @@ use std::mem::swap;
 use std::sync::Arc;
 
 use super::{Armed, Instance};
+use crate::error::Status;
 use crate::telemetry::Collector;
 use crate::telemetry::record::Kind;
 
@@ -37,11 +38,20 @@ impl Instance {
         !self.bindings.set(0).is_empty()
     }
 
+    /// Writes what a loop releases to the bound tensors. One on a GPU that cannot be written latches a fault.
+    pub(crate) fn release(&mut self, outputs: Option<&[u8]>, status: Result<(), Status>) {
+        if let Err(cause) = self.bindings.set(0).deliver(&self.output_packing, outputs, status, |_| true) {
+            self.fail_on(cause);
+        }
+    }
+
     /// Takes the place of an instance with the same ports, between two ticks.
     ///
     /// What describes the robot moves over: its inputs, the outputs that it follows, and any fault, which a swap must
     /// not end. So do the bindings, the count of ticks and, unless this instance has its own, the recorder.
     pub(crate) fn take_over(&mut self, old: &mut Self) {
+        self.settle();
+        old.settle();
         swap(self.bindings.set_mut(0), old.bindings.set_mut(0));
         self.executor.copy_inputs(&old.executor);
         if self.recording.is_none() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::bindings::{BindingSet, Bindings};
 use super::ports::Side;
 use super::{CudaSync, Instance, Mapping, Operation};
+use crate::backend::cuda::{Ordering, Output};
 use crate::error::{Message, Result, Status, require};
 use crate::telemetry::RETIRED_TENSORS;
 use crate::tensor::dlpack::{DLManagedTensorVersioned, Managed};
@@ -13,6 +14,8 @@ use crate::tensor::{DType, Element, Sink, Source, Target, Tensor};
 
 impl Instance {
     fn binding_set(&mut self, set: usize) -> Result<&mut BindingSet> {
+        // A tick in flight may be using what is about to be replaced.
+        self.drain();
         Ok(self.bindings.set_mut(Message::capture(|message| Bindings::check(set, message))?))
     }
 
@@ -28,7 +31,7 @@ impl Instance {
         mapping: &Mapping,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        let source = unsafe { mapping.source(Side::Input.find(&self.pipeline, input)?, tensor) }?;
+        let source = unsafe { mapping.source(&self.pipeline, Side::Input.find(&self.pipeline, input)?, tensor) }?;
         self.binding_set(set)?.inputs[input] = Some(source.into());
         Ok(())
     }
@@ -45,7 +48,7 @@ impl Instance {
         mapping: &Mapping,
     ) -> Result<()> {
         // SAFETY: passed on from the caller.
-        let sink = unsafe { mapping.sink(Side::Output.find(&self.pipeline, output)?, tensor) }?;
+        let sink = unsafe { mapping.sink(&self.pipeline, Side::Output.find(&self.pipeline, output)?, tensor) }?;
         self.binding_set(set)?.outputs[output] = Some(sink.into());
         Ok(())
     }
@@ -58,6 +61,7 @@ impl Instance {
         let word = Target { role: "output", name: "status", dtype: DType::I32, shape: &[] };
         // SAFETY: passed on from the caller.
         let sink = Message::capture(|message| unsafe { Sink::detach(tensor, word, &[], false, message) })?;
+        let sink = Output::new(sink, word, self.pipeline.gpu())?;
         self.binding_set(set)?.status = Some(sink.into());
         Ok(())
     }
@@ -93,6 +97,12 @@ impl Instance {
 
     /// [`Instance::write`] from any tensor. With `convert`, its type may differ from the port's. Real-time.
     pub fn write_tensor(&mut self, input: usize, tensor: &Tensor<'_>, convert: bool) -> Result<(), Status> {
+        if self.involves_gpu(tensor, Default::default()) {
+            self.drain();
+            self.write_across(input, tensor, convert, CudaSync::NONE)?;
+            self.drain();
+            return self.require_device();
+        }
         let port = Side::Input.port(&self.pipeline, input, &mut self.message)?;
         Source::new(tensor, Side::Input.target(port), convert, &mut self.message)?.load(self.executor.write(input));
         Ok(())
@@ -112,18 +122,27 @@ impl Instance {
 
     /// [`Instance::read`] into any tensor. With `convert`, its type may differ from the port's. Real-time.
     pub fn read_tensor(&mut self, output: usize, tensor: &mut Tensor<'_>, convert: bool) -> Result<(), Status> {
+        if self.involves_gpu(tensor, Default::default()) {
+            self.drain();
+            // SAFETY: the tensor is borrowed until the read has been waited for.
+            let result = unsafe { self.read_across(output, tensor, convert, Default::default()) }?;
+            self.drain();
+            return result.unwrap_or_else(|| self.require_device().and_then(|()| self.require_outputs()));
+        }
         let port = Side::Output.port(&self.pipeline, output, &mut self.message)?;
         let sink = Sink::new(tensor, Side::Output.target(port), convert, &mut self.message)?;
         self.read_into(output, &sink)
     }
 
-    fn read_into(&mut self, output: usize, sink: &Sink<'_>) -> Result<(), Status> {
-        require!(
-            self.state.progress.is_ready,
-            self.message,
-            NotReady,
-            "there are no outputs until a tick has succeeded"
-        );
+    pub(super) fn require_outputs(&mut self) -> Result<(), Status> {
+        let is_ready = self.state.progress.is_ready;
+        require!(is_ready, self.message, NotReady, "there are no outputs until a tick has succeeded");
+        Ok(())
+    }
+
+    pub(super) fn read_into(&mut self, output: usize, sink: &Sink<'_>) -> Result<(), Status> {
+        self.fetch_outputs()?;
+        self.require_outputs()?;
         sink.store(&self.state.outputs[self.output_packing.range(output)]);
         Ok(())
     }
@@ -132,9 +151,15 @@ impl Instance {
     /// On the CPU it is complete on return. Real-time.
     pub fn submit(&mut self, set: usize, producer: CudaSync, consumer: CudaSync) -> Result<Operation, Status> {
         Bindings::check(set, &mut self.message)?;
-        producer.require_none(&mut self.message)?;
-        consumer.require_none(&mut self.message)?;
-        let result = self.step_set(set);
+        self.require_room()?;
+        let orderings = [producer.0, consumer.0];
+        if self.is_on_gpu() && self.recording.is_none() {
+            self.queue_tick(set, orderings)?;
+            return Ok(self.name_operation(true));
+        }
+        let is_ordered = orderings != [Ordering::default(); 2];
+        let gpu = is_ordered.then(|| self.pipeline.gpu().or(self.bindings.set(set).gpu()).cloned()).flatten();
+        let result = self.in_order(gpu, orderings, |this| this.step_set(set))?;
         Ok(self.operations.complete(result))
     }
 
@@ -149,9 +174,12 @@ impl Instance {
         convert: bool,
         producer: CudaSync,
     ) -> Result<Operation, Status> {
-        producer.require_none(&mut self.message)?;
-        self.write_tensor(input, tensor, convert)?;
-        Ok(self.operations.complete(Ok(())))
+        self.require_room()?;
+        let is_queued = match self.involves_gpu(tensor, [producer.0, Ordering::default()]) {
+            true => self.write_across(input, tensor, convert, producer)?,
+            false => self.write_tensor(input, tensor, convert).map(|()| false)?,
+        };
+        Ok(self.name_operation(is_queued))
     }
 
     /// Submits [`Instance::read_tensor`]. `producer` names work that still uses the tensor.
@@ -166,11 +194,17 @@ impl Instance {
         producer: CudaSync,
         consumer: CudaSync,
     ) -> Result<Operation, Status> {
-        producer.require_none(&mut self.message)?;
-        consumer.require_none(&mut self.message)?;
-        match self.read_tensor(output, tensor, convert) {
-            result @ (Ok(()) | Err(Status::NotReady)) => Ok(self.operations.complete(result)),
-            Err(status) => Err(status),
+        self.require_room()?;
+        let orderings = [producer.0, consumer.0];
+        let result = match self.involves_gpu(tensor, orderings) {
+            // SAFETY: passed on from the caller.
+            true => unsafe { self.read_across(output, tensor, convert, orderings) }?,
+            false => Some(self.read_tensor(output, tensor, convert)),
+        };
+        match result {
+            None => Ok(self.name_operation(true)),
+            Some(result @ (Ok(()) | Err(Status::NotReady))) => Ok(self.operations.complete(result)),
+            Some(Err(status)) => Err(status),
         }
     }
 
@@ -189,20 +223,24 @@ impl Instance {
         // SAFETY: every version of DLPack starts with its version.
         let major = unsafe { (*managed.as_ptr()).version.major };
         require!(major == 1, self.message, Unsupported, "the tensor follows DLPack {major}.x, and Spinal takes 1.x");
-        require!(self.events.can_retire(), self.message, Busy, "{RETIRED_TENSORS} given tensors await a collect call");
+        let has_room = self.events.room_to_retire() > self.gifts_in_flight();
+        require!(has_room, self.message, Busy, "{RETIRED_TENSORS} given tensors await a collect call");
         // SAFETY: the caller promises a valid tensor, and it lives until it is collected.
         unsafe {
             let tensor = Tensor::describe(&managed.as_ref().dl_tensor, &mut self.message)?;
             let operation = self.submit_write(input, &tensor, convert, producer)?;
-            self.events.retire(Managed::adopt(managed));
+            self.retire_after(operation, Managed::adopt(managed));
             Ok(operation)
         }
     }
 
     /// The result of an operation, or [`Status::Timeout`] if it is still running after `timeout`. Zero polls.
     pub fn wait(&mut self, operation: Operation, timeout: Duration) -> Result<(), Status> {
-        // The CPU completes every operation as it is submitted.
-        let _ = timeout;
-        self.operations.result(operation, &mut self.message)
+        self.await_operation(operation, timeout);
+        match self.operations.result(operation, &mut self.message) {
+            // The driver's own message is worth more than the operation's number.
+            Err(Status::DeviceFault) => self.require_device().and(Err(Status::DeviceFault)),
+            result => result,
+        }
     }
 }

@@ -34,13 +34,15 @@ pub enum Cause {
     FailedTick = 10,
     /// An input was neither bound nor written.
     UnboundInput = 11,
+    /// The GPU or its driver failed.
+    DeviceFault = 12,
 }
 
 impl Cause {
     pub(crate) fn from_code(code: i32) -> Option<Self> {
         use Cause::*;
         let non_finite = [NonFiniteInput, NonFiniteOutput, NonFiniteState];
-        let others = [Limit, Rate, StaleInput, StaleOutput, Deadline, Tripped, FailedTick, UnboundInput];
+        let others = [Limit, Rate, StaleInput, StaleOutput, Deadline, Tripped, FailedTick, UnboundInput, DeviceFault];
         non_finite.into_iter().chain(others).find(|&cause| cause as i32 == code)
     }
 
@@ -53,6 +55,7 @@ impl Cause {
             Self::Tripped => Status::Faulted,
             Self::FailedTick => Status::TickFailed,
             Self::UnboundInput => Status::Unbound,
+            Self::DeviceFault => Status::DeviceFault,
         }
     }
 }
@@ -88,6 +91,10 @@ pub(crate) struct Breach {
 impl Breach {
     pub fn new(cause: Cause, action: Action) -> Self {
         Self { cause, latches: action == Action::Latch, port: None, element: None, value: 0.0 }
+    }
+
+    pub fn unbound(input: usize) -> Self {
+        Self::new(Cause::UnboundInput, Action::Skip).port(input)
     }
 
     pub fn port(self, port: usize) -> Self {
@@ -135,7 +142,8 @@ impl Fault {
                 Cause::Deadline => write!(f, "too many deadlines in a row were missed"),
                 Cause::Tripped => write!(f, "tripped by the caller"),
                 Cause::FailedTick if failure.is_empty() => write!(f, "the computation failed"),
-                Cause::FailedTick => f.write_str(failure),
+                Cause::DeviceFault if failure.is_empty() => write!(f, "the GPU or its driver failed"),
+                Cause::FailedTick | Cause::DeviceFault => f.write_str(failure),
                 Cause::UnboundInput => write!(f, "{input} has no value; bind a tensor to it, or write it"),
             }
         })
@@ -143,6 +151,9 @@ impl Fault {
 
     pub(crate) fn remedy(&self) -> &'static str {
         match self.needs_reset {
+            _ if self.cause == Cause::DeviceFault => {
+                "the instance has failed; if a kernel faulted, only a new process can use the GPU again"
+            }
             true => "a Warp segment's memory may have changed, so the instance is faulted until it is reset",
             false => "the instance is faulted until it is cleared",
         }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use super::ports::Side;
+use crate::backend::cuda::{Input, Output};
 use crate::bundle::Port;
 use crate::error::{Context, Message, Result, bail, ensure};
+use crate::pipeline::Pipeline;
 use crate::tensor::{Order, Sink, Source, Tensor};
 
 /// How a bound tensor differs from its port. By default it does not.
@@ -48,18 +50,21 @@ impl Mapping {
 
     /// # Safety
     /// The tensor's data is valid, and not being written, whenever the source is used.
-    pub(crate) unsafe fn source(&self, port: &Port, tensor: &Tensor<'_>) -> Result<Source<'static>> {
+    pub(crate) unsafe fn source(&self, pipeline: &Pipeline, port: &Port, tensor: &Tensor<'_>) -> Result<Input> {
         let (orders, target) = (self.orders(Side::Input, port)?, Side::Input.target(port));
         // SAFETY: passed on from the caller.
-        Message::capture(|message| unsafe { Source::detach(tensor, target, &orders, self.convert, message) })
+        let view =
+            Message::capture(|message| unsafe { Source::detach(tensor, target, &orders, self.convert, message) })?;
+        Input::new(view, target, pipeline.gpu())
     }
 
     /// # Safety
     /// The tensor's data is valid, and not in use elsewhere, whenever the sink is used.
-    pub(crate) unsafe fn sink(&self, port: &Port, tensor: &Tensor<'_>) -> Result<Sink<'static>> {
+    pub(crate) unsafe fn sink(&self, pipeline: &Pipeline, port: &Port, tensor: &Tensor<'_>) -> Result<Output> {
         let (orders, target) = (self.orders(Side::Output, port)?, Side::Output.target(port));
         // SAFETY: passed on from the caller.
-        Message::capture(|message| unsafe { Sink::detach(tensor, target, &orders, self.convert, message) })
+        let view = Message::capture(|message| unsafe { Sink::detach(tensor, target, &orders, self.convert, message) })?;
+        Output::new(view, target, pipeline.gpu())
     }
 }
 

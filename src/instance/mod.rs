@@ -1,12 +1,14 @@
 //! One robot's state, with its bindings and guards.
 //!
-//! Only `cpu` knows how a tick is executed. Bindings, guard settings, faults, operation ids and snapshots are the
+//! Only `cpu` and `cuda` know how a tick is executed. Bindings, guard settings, faults, operation ids and snapshots are the
 //! same for every device.
 
 mod bindings;
 mod cpu;
+mod cuda;
 mod driven;
 mod exchange;
+mod executor;
 mod fault;
 mod guards;
 mod mapping;
@@ -23,7 +25,7 @@ use log::Level;
 
 pub use self::bindings::BINDING_SETS;
 use self::bindings::Bindings;
-use self::cpu::Executor;
+use self::executor::Executor;
 pub(crate) use self::fault::Breach;
 pub use self::fault::{Cause, Fault};
 pub use self::guards::{Action, Guards, Values};
@@ -36,7 +38,8 @@ pub use self::profile::{Profile, StepProfile};
 pub use self::recording::RecordOptions;
 use self::recording::Recording;
 use self::state::State;
-use crate::error::{Message, Result, Status};
+use crate::backend::cuda::{Courier, DriverError};
+use crate::error::{Error, Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::telemetry::record::{Kind, Timing};
 use crate::telemetry::{Events, monotonic_ns};
@@ -44,7 +47,8 @@ use crate::telemetry::{Events, monotonic_ns};
 /// One robot's state. Instances of a pipeline share its weights and code, and keep it alive.
 ///
 /// Calls that are marked real-time neither allocate, lock nor enter the kernel, even when they fail. They return a
-/// bare [`Status`], and leave the explanation in [`Instance::message`].
+/// bare [`Status`], and leave the explanation in [`Instance::message`]. Where a GPU is involved they call its driver,
+/// which promises none of that. Dropping an instance waits for its work there.
 pub struct Instance {
     pipeline: Pipeline,
     executor: Executor,
@@ -54,6 +58,8 @@ pub struct Instance {
     guards: Arc<Armed>,
     operations: Operations,
     events: Events,
+    /// Carries single writes and reads between a GPU and an instance on the CPU, from the first that needs it.
+    courier: Option<Courier>,
     recording: Option<Box<Recording>>,
     /// The last tick's result, so that a run of equal failures is logged once.
     last_result: Result<(), Status>,
@@ -72,21 +78,24 @@ pub(crate) enum Verdict {
 impl Instance {
     /// Creates an instance in the pipeline's initial state, with the default [`Guards`].
     pub fn new(pipeline: &Pipeline) -> Result<Self> {
+        let (guards, state) = (Armed::new(Guards::new(pipeline).settings, false), State::new(pipeline));
         let mut instance = Self {
             pipeline: pipeline.clone(),
-            executor: Executor::new(pipeline)?,
-            state: State::new(pipeline),
+            executor: Executor::new(pipeline, &guards.settings, &state)?,
+            state,
             output_packing: Packing::of(pipeline.outputs()),
             bindings: Bindings::new(pipeline),
-            guards: Armed::new(Guards::new(pipeline).settings, false),
+            guards,
             operations: Operations::new(),
             events: Events::new(),
+            courier: None,
             recording: None,
             last_result: Ok(()),
             message: Message::default(),
         };
         // This maps the pages of the code and the weights, so that the first tick is like the rest.
         instance.warm();
+        instance.require_device().map_err(|status| Error::new(status, instance.message()))?;
         Ok(instance)
     }
 
@@ -110,10 +119,13 @@ impl Instance {
     /// [`Instance::step`] on another set of bindings. Real-time.
     pub fn step_set(&mut self, set: usize) -> Result<(), Status> {
         Bindings::check(set, &mut self.message)?;
+        if self.is_on_gpu() && self.recording.is_none() {
+            return self.step_on_gpu(set);
+        }
         let latch_ns = self.recording.is_some().then(monotonic_ns);
         let verdict = self.begin(set, None);
         let result = self.conclude(verdict, self.guards.settings.period_ns.unwrap_or(0));
-        self.deliver(set, self.outputs(), result);
+        let result = self.deliver(set, result);
         if let Some(latch_ns) = latch_ns {
             self.record_tick(latch_ns, Timing { compute_ns: monotonic_ns() - latch_ns, ..Timing::default() });
         }
@@ -123,6 +135,7 @@ impl Instance {
     /// Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches.
     /// Call it over and over in the last moments before a tick that follows a sleep. Real-time.
     pub fn warm(&mut self) {
+        self.drain();
         self.executor.warm(&self.guards.settings, &self.state);
     }
 
@@ -138,7 +151,7 @@ impl Instance {
         Ok(())
     }
 
-    /// The fault that stands, if any.
+    /// The fault that stands, if any. On a GPU, that is as of the last operation that is known to be complete.
     pub fn fault(&self) -> Option<Fault> {
         self.state.progress.fault
     }
@@ -150,6 +163,7 @@ impl Instance {
 
     /// Ends a fault, and starts the blends again. Feedback is as the last good tick left it. Real-time.
     pub fn clear(&mut self) -> Result<(), Status> {
+        self.settle();
         match self.fault() {
             Some(fault) if fault.needs_reset => return Err(self.explain(fault, Status::Faulted)),
             Some(_) => {
@@ -164,13 +178,15 @@ impl Instance {
 
     /// Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Dropping does so too.
     pub fn collect(&mut self) {
+        self.poll();
         self.events.collector().collect();
     }
 
     /// The first half of a tick: latches the inputs and computes, unless the caller has an `objection`.
     #[inline]
     pub(crate) fn begin(&mut self, set: usize, objection: Option<Breach>) -> Verdict {
-        let latched = self.executor.latch(self.bindings.set(set));
+        self.drain();
+        let latched = self.executor.latch(self.bindings.set(set), self.recording.is_some());
         if self.recording.is_some() {
             self.record_latch();
         }
@@ -192,10 +208,20 @@ impl Instance {
             Verdict::Refused(breach) => Err(Some(breach)),
             Verdict::Faulted => Err(None),
         };
-        let result = committed.map_err(|breach| self.refuse(breach));
+        let result = committed.map_err(|breach| {
+            self.settle();
+            self.refuse(breach)
+        });
         if self.recording.is_some() {
             self.record_verdict(verdict, period_ns, result);
         }
+        self.advance(result, period_ns);
+        result
+    }
+
+    /// Counts a tick that is over.
+    #[inline]
+    fn advance(&mut self, result: Result<(), Status>, period_ns: i64) {
         let progress = &mut self.state.progress;
         progress.ticks = progress.ticks.wrapping_add(1);
         if result.is_ok() {
@@ -203,19 +229,14 @@ impl Instance {
             (progress.is_ready, progress.has_left) = (true, true);
         }
         self.last_result = result;
-        result
     }
 
-    /// Writes the outputs, if there are any, and the status to the bound tensors.
+    /// Writes the outputs, if there are any, and the status to the bound tensors. Returns that status, unless a
+    /// tensor on a GPU could not be written.
     #[inline]
-    pub(crate) fn deliver(&self, set: usize, outputs: Option<&[u8]>, result: Result<(), Status>) {
-        let bindings = self.bindings.set(set);
-        if let Some(outputs) = outputs {
-            self.executor.deliver(outputs, bindings);
-        }
-        if let Some(word) = &bindings.status {
-            word.store(&Status::code(result).to_ne_bytes());
-        }
+    fn deliver(&mut self, set: usize, result: Result<(), Status>) -> Result<(), Status> {
+        let delivered = self.bindings.set(set).deliver(&self.output_packing, self.outputs(), result, |_| true);
+        delivered.map_err(|cause| self.fail_on(cause)).and(result)
     }
 
     /// The outputs as they last left, packed.
@@ -228,9 +249,11 @@ impl Instance {
     fn refuse(&mut self, breach: Option<Breach>) -> Status {
         let Some(breach) = breach else {
             self.make_safe();
-            return self.fault().map_or(Status::Faulted, |fault| self.explain(fault, Status::Faulted));
+            let status =
+                |fault: Fault| if fault.cause == Cause::DeviceFault { Status::DeviceFault } else { Status::Faulted };
+            return self.fault().map_or(Status::Faulted, |fault| self.explain(fault, status(fault)));
         };
-        let fault = breach.at(self.state.progress.ticks, self.executor.segments_changed);
+        let fault = breach.at(self.state.progress.ticks, self.executor.segments_changed());
         let latches = breach.latches || fault.needs_reset;
         if latches {
             self.state.progress.fault = Some(fault);
@@ -245,7 +268,7 @@ impl Instance {
     }
 
     fn explain(&mut self, fault: Fault, status: Status) -> Status {
-        let what = fault.describe(&self.pipeline, self.executor.failure.as_str());
+        let what = fault.describe(&self.pipeline, self.executor.failure().as_str());
         let outcome = if self.state.progress.fault.is_some() { fault.remedy() } else { "the tick was skipped" };
         self.message.fail(status, format_args!("{what} ({outcome})"))
     }
@@ -258,14 +281,33 @@ impl Instance {
 
     /// Latches a fault between ticks. An earlier one keeps its record.
     pub(crate) fn raise(&mut self, cause: Cause) {
+        self.settle();
         if self.fault().is_none() {
             self.refuse(Some(Breach::new(cause, Action::Latch)));
             self.record_change(Kind::Trip);
         }
     }
 
+    /// Latches the failure of a driver call, whose text the executor holds. It outranks any other fault.
+    #[cold]
+    fn lose_device(&mut self) -> Status {
+        let is_known = self.fault().is_some_and(|fault| fault.cause == Cause::DeviceFault);
+        self.refuse((!is_known).then(|| Breach::new(Cause::DeviceFault, Action::Latch)))
+    }
+
+    /// [`Instance::lose_device`] for a call that copied a tensor, outside the executor.
+    #[cold]
+    fn fail_on(&mut self, cause: DriverError) -> Status {
+        if let Executor::Cuda(cuda) = &mut self.executor {
+            cuda.abandon(cause);
+        }
+        self.executor.failure().fail(Status::DeviceFault, format_args!("{cause}"));
+        self.lose_device()
+    }
+
     /// A reset. In a running loop the robot still follows the last outputs, so there they are kept.
     pub(crate) fn restart(&mut self, keeps_outputs: bool) {
+        self.settle();
         self.executor.reset();
         self.state.restart_blends();
         let progress = &mut self.state.progress;
@@ -276,7 +318,14 @@ impl Instance {
 
     /// Puts settings in force and hands back the old ones, so that the caller chooses where they are freed.
     pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<Armed>) {
+        self.settle();
         std::mem::swap(&mut self.guards, guards);
         self.record_change(Kind::Guards);
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.drain();
     }
 }

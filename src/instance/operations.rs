@@ -2,10 +2,11 @@
 
 use std::ffi::c_void;
 
+use crate::backend::cuda::Ordering;
 use crate::error::{Message, Status, require};
 
 /// How many operations keep their results.
-const KEPT: usize = 64;
+pub(super) const KEPT: usize = 64;
 
 /// Names submitted work, until 64 later operations have replaced it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,21 +17,18 @@ pub struct Operation(pub(crate) u64);
 /// Going in, it says what must finish before Spinal touches the data. Coming out, the stream is made to wait for the
 /// results, and the event is recorded after them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CudaSync {
-    pub(crate) stream: Option<*mut c_void>,
-    pub(crate) event: Option<*mut c_void>,
-}
+pub struct CudaSync(pub(crate) Ordering);
 
 impl CudaSync {
     /// Neither: the data is complete already, or nothing on a GPU waits for it.
-    pub const NONE: Self = Self { stream: None, event: None };
+    pub const NONE: Self = Self(Ordering { stream: None, event: None });
 
     /// Adds a `CUstream`. Null is CUDA's default stream.
     ///
     /// # Safety
     /// The stream is valid during every call that is given this value.
     pub unsafe fn stream(self, stream: *mut c_void) -> Self {
-        Self { stream: Some(stream), ..self }
+        Self(Ordering { stream: Some(stream), ..self.0 })
     }
 
     /// Adds a `CUevent`.
@@ -38,45 +36,55 @@ impl CudaSync {
     /// # Safety
     /// The event is valid during every call that is given this value.
     pub unsafe fn event(self, event: *mut c_void) -> Self {
-        Self { event: Some(event), ..self }
-    }
-
-    /// Refuses an ordering that cannot be honoured.
-    pub(super) fn require_none(self, message: &mut Message) -> Result<(), Status> {
-        require!(
-            self == Self::NONE,
-            message,
-            NoDevice,
-            "a CUDA stream or event was given, and no CUDA device is in use"
-        );
-        Ok(())
+        Self(Ordering { event: Some(event), ..self.0 })
     }
 }
 
 /// The results of the latest operations. Ids count from 1.
 pub(super) struct Operations {
-    results: [Result<(), Status>; KEPT],
+    /// `None` for one that is unfinished.
+    results: [Option<Result<(), Status>>; KEPT],
     latest: u64,
+    /// The one that finished last, and so left the instance's message.
+    explained: u64,
 }
 
 impl Operations {
     pub fn new() -> Self {
-        Self { results: [Ok(()); KEPT], latest: 0 }
+        Self { results: [Some(Ok(())); KEPT], latest: 0, explained: 0 }
+    }
+
+    /// Whether the next id would take the place of one that is unfinished.
+    pub fn is_full(&self) -> bool {
+        self.results[(self.latest + 1) as usize % KEPT].is_none()
+    }
+
+    pub fn begin(&mut self) -> Operation {
+        self.latest += 1;
+        self.results[self.latest as usize % KEPT] = None;
+        Operation(self.latest)
+    }
+
+    pub fn finish(&mut self, Operation(id): Operation, result: Result<(), Status>) {
+        (self.results[id as usize % KEPT], self.explained) = (Some(result), id);
     }
 
     pub fn complete(&mut self, result: Result<(), Status>) -> Operation {
-        self.latest += 1;
-        self.results[self.latest as usize % KEPT] = result;
-        Operation(self.latest)
+        let operation = self.begin();
+        self.finish(operation, result);
+        operation
     }
 
     pub fn result(&self, Operation(id): Operation, message: &mut Message) -> Result<(), Status> {
         require!((1..=self.latest).contains(&id), message, InvalidArgument, "this instance issued no operation {id}");
         require!(self.latest - id < KEPT as u64, message, Expired, "operation {id} is older than the last {KEPT}");
         match self.results[id as usize % KEPT] {
-            // The latest operation's own message is still there.
-            Err(status) if id != self.latest => Err(message.fail(status, format_args!("operation {id}: {status}"))),
-            result => result,
+            None => Err(message
+                .fail(Status::Timeout, format_args!("operation {id} is not complete yet; nothing was cancelled"))),
+            Some(Err(status)) if id != self.explained => {
+                Err(message.fail(status, format_args!("operation {id}: {status}")))
+            }
+            Some(result) => result,
         }
     }
 }

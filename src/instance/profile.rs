@@ -6,6 +6,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Instance;
+use super::cuda::Host;
+use super::executor::Executor;
+use crate::backend::cuda::Nvtx;
 use crate::error::{Message, Result, ensure, error};
 use crate::pipeline::Pipeline;
 use crate::plan::StepKind;
@@ -41,6 +44,7 @@ pub struct Profile {
     stamps: Vec<i64>,
     /// The same for the first ticks, one after another.
     timeline: Vec<i64>,
+    nvtx: Option<Nvtx>,
 }
 
 impl Profile {
@@ -50,7 +54,18 @@ impl Profile {
         let overhead_ns = stamps.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(0);
         let steps = pipeline.steps().len();
         let (totals_ns, stamps) = (vec![0; steps], vec![0; steps + 1]);
-        Self { pipeline: pipeline.clone(), overhead_ns, ticks: 0, totals_ns, stamps, timeline: Vec::new() }
+        Self { pipeline: pipeline.clone(), overhead_ns, ticks: 0, totals_ns, stamps, timeline: Vec::new(), nvtx: None }
+    }
+
+    /// Puts an NVTX range around each step's launch, for Nsight Systems. It needs a pipeline on a GPU, and NVTX's library.
+    pub fn emit_nvtx(&mut self) -> Result<()> {
+        ensure!(
+            self.pipeline.gpu().is_some(),
+            InvalidArgument,
+            "NVTX ranges mark launches on a GPU; use the device `cuda`"
+        );
+        self.nvtx = Some(Nvtx::open()?);
+        Ok(())
     }
 
     /// How many ticks it holds.
@@ -106,13 +121,24 @@ impl Instance {
         let is_ours = std::ptr::eq(profile.pipeline.steps(), self.pipeline.steps());
         ensure!(is_ours, InvalidArgument, "the profile was made for another pipeline");
         let stamps = &mut profile.stamps;
-        Message::capture(|message| {
-            let result = self.executor.rehearse(|machine| {
+        self.drain();
+        match &mut self.executor {
+            Executor::Cpu(cpu) => Message::capture(|message| {
+                let result = cpu.rehearse(|machine| {
+                    stamps[0] = monotonic_ns();
+                    machine.run_observed(&mut |_| {}, message, |step| stamps[step + 1] = monotonic_ns())
+                });
+                result.map_err(|failure| failure.status)
+            })?,
+            Executor::Cuda(cuda) => {
                 stamps[0] = monotonic_ns();
-                machine.run_observed(&mut |_| {}, message, |step| stamps[step + 1] = monotonic_ns())
-            });
-            result.map_err(|failure| failure.status)
-        })?;
+                cuda.profile(
+                    Host { guards: &self.guards.settings, state: &self.state },
+                    stamps,
+                    profile.nvtx.as_ref(),
+                )?;
+            }
+        }
         for (total_ns, pair) in profile.totals_ns.iter_mut().zip(stamps.windows(2)) {
             *total_ns += (pair[1] - pair[0] - profile.overhead_ns).max(1);
         }

@@ -63,6 +63,7 @@ impl Instance {
     pub fn record(&mut self, path: impl AsRef<Path>, options: &RecordOptions) -> Result<()> {
         ensure!(self.recording.is_none(), Busy, "the instance is recording already; stop that first");
         ensure!(options.snapshot_interval > 0, InvalidArgument, "the snapshot interval must be at least 1 tick");
+        self.drain();
         let inputs = touched(Packing::of(self.pipeline.inputs()).bytes);
         let least = 2 * (self.change_bytes() + size_of::<Tick>() + inputs.len() + self.output_packing.bytes);
         let queue_bytes = options.queue_bytes.unwrap_or((8 * least).clamp(8 << 20, MOST_QUEUE_BYTES));

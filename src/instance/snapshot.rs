@@ -79,10 +79,11 @@ impl Instance {
             snapshot[start..][..part.len()].copy_from_slice(part);
             start += part.len();
         });
-        Ok(())
+        self.require_device()
     }
 
-    pub(super) fn save_in_parts(&self, mut put: impl FnMut(&[u8])) {
+    pub(super) fn save_in_parts(&mut self, mut put: impl FnMut(&[u8])) {
+        self.settle();
         let mut checksum = crc32fast::Hasher::new();
         let mut put_checked = |part: &[u8]| {
             checksum.update(part);
@@ -123,6 +124,7 @@ impl Instance {
         let (checked, checksum) = snapshot[..size].split_at(size - CHECKSUM_BYTES);
         require!(crc32fast::hash(checked).to_le_bytes() == checksum, message, InvalidFile, "the snapshot is damaged");
 
+        self.settle();
         let mut start = size_of::<Header>();
         let mut fill = |part: &mut [u8]| {
             part.copy_from_slice(&checked[start..][..part.len()]);
@@ -134,6 +136,6 @@ impl Instance {
         self.executor.restore(&mut fill);
         self.state.progress = header.progress();
         self.record_change(Kind::Restore);
-        Ok(())
+        self.require_device()
     }
 }

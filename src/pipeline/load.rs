@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+use super::compiled::Compiled;
 use super::report::Outline;
 use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare};
 use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler};
+use crate::backend::cuda::Gpu;
 use crate::backend::ort::Session;
 use crate::bundle::{Entry, Files, Format, Port};
 use crate::error::{Context, Message, Result, bail, error};
@@ -76,6 +78,8 @@ enum Phase {
 struct PhaseClock {
     since: Instant,
     spent: [Duration; 4],
+    /// How long a GPU's driver took to start.
+    driver: Option<Duration>,
 }
 
 impl PhaseClock {
@@ -85,21 +89,21 @@ impl PhaseClock {
         self.spent[phase as usize] += now - std::mem::replace(&mut self.since, now);
     }
 
-    fn finish(mut self, compiler: &SegmentCompiler) -> Vec<(String, Duration)> {
+    fn finish(mut self, modules: &[(String, Duration)]) -> Vec<(String, Duration)> {
         self.charge(Phase::Plan);
-        let modules = compiler.module_times();
         let planning = &mut self.spent[Phase::Plan as usize];
         *planning = planning.saturating_sub(modules.iter().map(|module| module.1).sum());
         let phases = ["read", "hash", "import", "plan"].map(String::from).into_iter().zip(self.spent);
-        phases.chain(modules.into_iter().map(|(module, time)| (format!("compile {module}"), time))).collect()
+        let compiling = modules.iter().map(|(module, time)| (format!("compile {module}"), *time));
+        self.driver.map(|time| ("driver".into(), time)).into_iter().chain(phases).chain(compiling).collect()
     }
 }
 
 pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files, Entry)>) -> Result<Pipeline> {
-    let clock = PhaseClock { since: Instant::now(), spent: Default::default() };
-    if let Device::Cuda(_) = options.device {
-        bail!(NoDevice, "{} is not available: this build has no CUDA backend; use the device `cpu`", options.device);
-    }
+    let start = Instant::now();
+    let gpu = if let Device::Cuda(ordinal) = options.device { Some(Gpu::open(ordinal)?) } else { None };
+    let clock =
+        PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
     let (files, entry) = locate()?;
     let graph = Graph::new(evaluate);
     let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
@@ -113,12 +117,19 @@ pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files
     let Loader { fingerprint, clock, .. } = loader;
     let (place, folder) = (files.describe(name), files.folder().map(Into::into));
     drop(files);
-    let loaded = compile(graph, wired, options, fingerprint, clock).at(&place)?;
+    let loaded = compile(graph, wired, gpu, options, fingerprint, clock).at(&place)?;
     loaded.warnings.iter().for_each(|warning| log::warn!("{place}: {warning}"));
     Ok(Pipeline(Arc::new(Loaded { folder, ..loaded })))
 }
 
-fn compile(graph: Graph, wired: Wired, options: &LoadOptions, models: Sha256, mut clock: PhaseClock) -> Result<Loaded> {
+fn compile(
+    graph: Graph,
+    wired: Wired,
+    gpu: Option<Arc<Gpu>>,
+    options: &LoadOptions,
+    models: Sha256,
+    mut clock: PhaseClock,
+) -> Result<Loaded> {
     let Wired { inputs, outputs, states, frequency, mut warnings, mut outline } = wired;
     let ((inputs, input_values), (outputs, output_values)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
         (inputs.into_iter().unzip(), outputs.into_iter().unzip());
@@ -142,17 +153,14 @@ fn compile(graph: Graph, wired: Wired, options: &LoadOptions, models: Sha256, mu
 
     let plan = Plan::new(flow)?;
     outline.add_segments(&plan, &mut warnings);
-    let mut compiler = SegmentCompiler::new(options.loop_budget);
-    let program = Program::compile(plan, if options.portable { Isa::PORTABLE } else { Isa::detect() }, &mut compiler)?;
-    let sessions =
-        program.foreign.iter().map(|call| Session::new(&call.call.model, &options.ort)).collect::<Result<_>>()?;
-    let causes = program.foreign_causes();
+    let compiled = Compiled::new(plan, gpu, options, &mut warnings)?;
+    let causes = compiled.foreign_causes();
     if !causes.is_empty() {
         warnings.push(format!("the tick is not real-time, since ONNX Runtime runs {}", causes.join(", ")));
     }
     let fingerprint = fingerprint(models, &inputs, &outputs, &outline);
-    let (phases, program) = (clock.finish(&compiler), Arc::new(program));
-    Ok(Loaded { inputs, outputs, frequency, warnings, folder: None, phases, fingerprint, outline, program, sessions })
+    let phases = clock.finish(&compiled.module_times);
+    Ok(Loaded { inputs, outputs, frequency, warnings, folder: None, phases, fingerprint, outline, compiled })
 }
 
 fn is_stiffness(port: &Port) -> bool {

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod bare;
+mod compiled;
 mod load;
 mod options;
 mod report;
@@ -12,11 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use compiled::Compiled;
+pub(crate) use compiled::Machine;
 pub use options::{Device, LoadOptions};
 pub(crate) use segment::LoneSegment;
 
-use crate::backend::cpu::{Machine, Program};
-use crate::backend::ort::Session;
+use crate::backend::cuda::Gpu;
 use crate::bundle::Port;
 use crate::error::{Result, bail};
 use crate::plan::{Layout, StepLabel};
@@ -35,9 +37,7 @@ struct Loaded {
     phases: Vec<(String, Duration)>,
     fingerprint: [u8; 32],
     outline: report::Outline,
-    program: Arc<Program>,
-    /// One for each of the program's foreign calls.
-    sessions: Vec<Arc<Session>>,
+    compiled: Compiled,
 }
 
 impl Pipeline {
@@ -71,9 +71,10 @@ impl Pipeline {
         self.0.frequency
     }
 
-    /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not.
+    /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not, and
+    /// nor is one on a GPU, whose driver promises none of that.
     pub fn is_real_time(&self) -> bool {
-        self.0.sessions.is_empty()
+        self.0.compiled.foreign().is_empty() && self.gpu().is_none()
     }
 
     /// What looked wrong at load, but did not stop it. These were logged too.
@@ -86,7 +87,8 @@ impl Pipeline {
         self.0.folder.as_deref()
     }
 
-    /// How long each phase of loading took: `read`, `hash`, `import`, `plan`, and `compile` with each Warp module.
+    /// How long each phase of loading took: `read`, `hash`, `import`, `plan`, and `compile` with each module of
+    /// kernels. On a GPU, `driver` comes first.
     pub fn load_phases(&self) -> &[(String, Duration)] {
         &self.0.phases
     }
@@ -97,18 +99,21 @@ impl Pipeline {
     }
 
     pub(crate) fn layout(&self) -> &Layout {
-        &self.0.program.layout
+        self.0.compiled.layout()
     }
 
     pub(crate) fn steps(&self) -> &[StepLabel] {
-        &self.0.program.labels
+        self.0.compiled.labels()
+    }
+
+    /// The GPU that it runs on, if any.
+    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
+        self.0.compiled.gpu()
     }
 
     /// A new arena in the initial state.
     pub(crate) fn machine(&self) -> Result<Machine> {
-        // SAFETY: a machine passes the arena that its program's calls were planned for, keeps it alive for its
-        // runners, and only runs one while it has the arena to itself.
-        Machine::new(self.0.program.clone(), &|index, call, arena| unsafe { self.0.sessions[index].bind(call, arena) })
+        self.0.compiled.machine()
     }
 }
 

@@ -112,6 +112,7 @@ fn structure(
         "missing_files": [],
         "real_time": null,
         "fallback_operators": [],
+        "fallback_device": null,
         "device": null,
         "simd": null,
         "steps": null,
@@ -121,15 +122,10 @@ fn structure(
 }
 
 fn compiled(pipeline: &Pipeline) -> Value {
-    let (loaded, program) = (&pipeline.0, &pipeline.0.program);
+    let loaded = &pipeline.0;
     let mut report = structure(&loaded.outline, &loaded.inputs, &loaded.outputs, loaded.frequency, &loaded.warnings);
-    let state_bytes: usize = program.layout.feedback.iter().map(|feedback| feedback.state.len()).sum();
     report["real_time"] = pipeline.is_real_time().into();
-    report["fallback_operators"] = program.foreign_causes().into();
-    report["device"] = "cpu".into();
-    report["simd"] = program.isa.name().into();
-    report["steps"] = program.labels.len().into();
-    report["memory"] = json!({"weights_bytes": program.weight_bytes(), "arena_bytes": program.machine_bytes(), "feedback_bytes": state_bytes});
+    loaded.compiled.describe(&mut report);
     report
 }
 

@@ -55,11 +55,11 @@ impl Events {
         let _ = self.lines.push((level, line));
     }
 
-    pub fn can_retire(&self) -> bool {
-        !self.retired.is_full()
+    pub fn room_to_retire(&self) -> usize {
+        self.retired.slots()
     }
 
-    /// Hands a tensor over for deletion. Ask [`Events::can_retire`] first.
+    /// Hands a tensor over for deletion. Ask [`Events::room_to_retire`] first.
     pub fn retire(&mut self, tensor: Managed) {
         assert!(self.retired.push(tensor).is_ok());
     }

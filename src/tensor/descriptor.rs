@@ -42,6 +42,17 @@ pub(crate) enum Memory {
     Managed,
 }
 
+impl std::fmt::Display for Memory {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Host => f.write_str("host memory"),
+            Self::Device(ordinal) => write!(f, "memory of cuda:{ordinal}"),
+            Self::Pinned => f.write_str("pinned host memory"),
+            Self::Managed => f.write_str("managed memory"),
+        }
+    }
+}
+
 /// The caller's data, with its type, shape and strides. Only the data is borrowed.
 #[derive(Debug)]
 pub struct Tensor<'a> {
@@ -84,6 +95,10 @@ impl<'a> Tensor<'a> {
     pub unsafe fn from_dlpack(tensor: &DLTensor) -> Result<Self> {
         // SAFETY: passed on from the caller.
         Message::capture(|message| unsafe { Self::describe(tensor, message) })
+    }
+
+    pub(crate) fn memory(&self) -> Memory {
+        self.memory
     }
 
     fn holding(self, count: usize) -> Result<Self> {

@@ -8,7 +8,8 @@ mod element;
 mod values;
 mod view;
 
+pub(crate) use descriptor::Memory;
 pub use descriptor::{Element, Tensor};
 pub use dtype::DType;
 pub(crate) use element::{Bool, Scalar, with_scalar};
-pub(crate) use view::{Order, Sink, Source, Target};
+pub(crate) use view::{Order, Sink, Source, Target, View, Walk};

@@ -1,6 +1,7 @@
 //! A tensor fitted to a port: a prepared copy between the caller's layout and the port's packed one.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use super::descriptor::{Axes, Element, Memory, Tensor};
 use super::{DType, Scalar, with_scalar};
@@ -28,7 +29,7 @@ pub(crate) struct Order {
 type CopyRow = unsafe fn(from: *const u8, from_step: isize, to: *mut u8, to_step: isize, count: usize);
 
 #[allow(clippy::large_enum_variant, reason = "a write or a read builds one, and must not allocate")]
-enum Walk {
+pub(crate) enum Walk {
     /// The bytes are the port's.
     Packed,
     /// Rows along the last of these lengths and strides.
@@ -40,6 +41,9 @@ enum Walk {
 /// A caller's tensor as its port sees it.
 pub(crate) struct View<'a, const WRITES: bool> {
     data: *mut u8,
+    memory: Memory,
+    /// The tensor's own type.
+    dtype: DType,
     bytes: usize,
     element: usize,
     copy_row: CopyRow,
@@ -65,12 +69,6 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
         message: &mut Message,
     ) -> Result<Self, Status> {
         let Target { role, name, dtype, .. } = port;
-        require!(
-            !matches!(tensor.memory, Memory::Device(_)),
-            message,
-            NoDevice,
-            "{role} '{name}': the tensor is in CUDA memory, and no CUDA device is in use; pass host memory"
-        );
         require!(tensor.is_writable || !WRITES, message, InvalidArgument, "{role} '{name}': the tensor is read-only");
         require!(
             convert || tensor.dtype == dtype,
@@ -120,7 +118,8 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
         };
         let copy_row = if WRITES { row_copier(dtype, tensor.dtype) } else { row_copier(tensor.dtype, dtype) };
         let element = dtype.size();
-        Ok(Self { data: tensor.data, bytes: count * element, element, copy_row, walk, borrow: PhantomData })
+        let Tensor { data, memory, dtype, .. } = *tensor;
+        Ok(Self { data, memory, dtype, bytes: count * element, element, copy_row, walk, borrow: PhantomData })
     }
 
     /// Fits a slice that holds the port's elements, packed and in its order.
@@ -144,6 +143,37 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
         message: &mut Message,
     ) -> Result<Self, Status> {
         Self::fit(tensor, port, orders, convert, message)
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn address(&self) -> u64 {
+        self.data as u64
+    }
+
+    pub fn walk(&self) -> &Walk {
+        &self.walk
+    }
+
+    /// The bytes that its elements span, counted from its address.
+    pub fn reach(&self) -> Range<isize> {
+        let (lowest, highest) = match &self.walk {
+            Walk::Packed => return 0..self.bytes as isize,
+            Walk::Strided(axes) => axes
+                .iter()
+                .map(|&(length, stride)| (length as isize - 1) * stride)
+                .fold((0, 0), |(low, high), far| (low + far.min(0), high + far.max(0))),
+            Walk::Table(offsets) => offsets
+                .iter()
+                .fold((isize::MAX, isize::MIN), |(low, high), &offset| (low.min(offset), high.max(offset))),
+        };
+        lowest..highest.saturating_add(self.dtype.size() as isize)
     }
 
     /// Copies each row between the tensor and `packed`, in the view's direction.
@@ -180,10 +210,10 @@ impl<'a> Source<'a> {
         Self::fit_slice(std::ptr::from_ref(values).cast_mut(), port, message)
     }
 
-    /// Fills the port's bytes from the tensor.
+    /// Fills the port's bytes from the tensor, which the host can reach.
     #[inline]
     pub fn load(&self, packed: &mut [u8]) {
-        assert_eq!(packed.len(), self.bytes);
+        assert!(packed.len() == self.bytes && (self.bytes == 0 || !matches!(self.memory, Memory::Device(_))));
         // SAFETY: the tensor is readable, `packed` has the port's size, and no tensor points into Spinal's memory.
         unsafe {
             match self.walk {
@@ -208,10 +238,10 @@ impl<'a> Sink<'a> {
         Self::fit_slice(values, port, message)
     }
 
-    /// Fills the tensor from the port's bytes.
+    /// Fills the tensor, which the host can reach, from the port's bytes.
     #[inline]
     pub fn store(&self, packed: &[u8]) {
-        assert_eq!(packed.len(), self.bytes);
+        assert!(packed.len() == self.bytes && (self.bytes == 0 || !matches!(self.memory, Memory::Device(_))));
         // SAFETY: the tensor is writable, `packed` has the port's size, and no tensor points into Spinal's memory.
         unsafe {
             match self.walk {

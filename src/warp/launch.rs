@@ -22,7 +22,7 @@ pub(crate) struct Module {
     pub ptx: Bytes,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Launch {
     /// The kernel's name in Python, and its entry in the PTX.
     pub name: String,
@@ -37,7 +37,7 @@ pub(crate) struct Launch {
     pub(super) arguments: Vec<Argument>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Argument {
     bytes: Vec<u8>,
     /// Where each pointer lies in `bytes`, and the offset in the segment's memory that it points at.

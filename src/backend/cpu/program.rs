@@ -79,12 +79,6 @@ impl Program {
         Ok(Self { layout, labels, foreign, isa, steps, segments, initial, weights, scratch_bytes })
     }
 
-    /// The operators that another engine runs for want of a lowering, once each.
-    pub fn foreign_causes(&self) -> Vec<&str> {
-        let causes = self.foreign.iter().flat_map(|foreign| &foreign.call.causes).map(String::as_str);
-        causes.collect::<indexmap::IndexSet<_>>().into_iter().collect()
-    }
-
     pub fn weight_bytes(&self) -> usize {
         self.weights.len()
     }

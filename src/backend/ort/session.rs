@@ -2,12 +2,13 @@
 //!
 //! Binding goes through the C API, since `ort` has no way to bind borrowed memory of a type chosen at run time.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use ort::AsPointer;
-use ort::memory::MemoryInfo;
+use ort::ep::{CUDA, ExecutionProvider};
+use ort::memory::{AllocationDevice, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::builder::GraphOptimizationLevel;
 use ort::sys::{OrtIoBinding, OrtStatusPtr, OrtValue};
 use ort::value::{Outlet, Shape};
@@ -33,10 +34,31 @@ fn check(status: OrtStatusPtr) -> Result<()> {
 
 impl Session {
     pub fn new(model: &[u8], settings: &Settings) -> Result<Arc<Self>> {
+        Self::with(model, settings, None)
+    }
+
+    /// Whether the library was built with a CUDA provider. It may still lack the libraries that that needs.
+    pub fn has_cuda(settings: &Settings) -> Result<bool> {
+        settings.environment().map(|_| CUDA::is_available().unwrap_or(false))
+    }
+
+    /// A session of the CUDA provider.
+    ///
+    /// # Safety
+    /// The stream is a `CUstream` of that device's primary context, and outlives the session.
+    pub unsafe fn on_gpu(model: &[u8], settings: &Settings, ordinal: u32, stream: *mut c_void) -> Result<Arc<Self>> {
+        // TF32 would keep ten bits of each factor.
+        let provider = CUDA::default().with_device_id(ordinal as i32).with_tf32(false);
+        // SAFETY: passed on from the caller.
+        Self::with(model, settings, Some(unsafe { provider.with_compute_stream(stream.cast()) }))
+    }
+
+    fn with(model: &[u8], settings: &Settings, cuda: Option<CUDA>) -> Result<Arc<Self>> {
         // One thread, the caller's: the library starts none unasked.
         let builder = ort::session::Session::builder(settings.environment()?).map_err(refused)?;
         let builder = builder.with_intra_threads(1).map_err(refused)?.with_inter_threads(1).map_err(refused)?;
         let mut builder = builder.with_optimization_level(GraphOptimizationLevel::All).map_err(refused)?;
+        cuda.map_or(Ok(()), |provider| provider.register(&mut builder)).map_err(refused)?;
         Ok(Arc::new(Self(builder.commit_from_memory(model).map_err(refused)?)))
     }
 
@@ -78,7 +100,7 @@ impl Session {
         let (mut binding, memory) = (Binding::new(self)?, MemoryInfo::default());
         for (input, buffer) in inputs.iter().zip(&mut buffers) {
             // SAFETY: the buffer has the tensor's size, and is dropped after the binding.
-            unsafe { binding.bind(ort::api().BindInput, input, buffer.as_mut_ptr().cast())? };
+            unsafe { binding.bind(ort::api().BindInput, input, buffer.as_mut_ptr().cast(), &memory)? };
         }
         for output in self.0.outputs() {
             // SAFETY: every pointer is live for the call.
@@ -105,19 +127,24 @@ impl Session {
     /// The arena is the one that `call` was planned for. It outlives the runner, and nothing else uses it during a run.
     pub unsafe fn bind(self: &Arc<Self>, call: &Foreign, arena: *mut u8) -> Result<Box<dyn ForeignRunner>> {
         let mut binding = Binding::new(self)?;
-        let sides = [
-            (ort::api().BindInput, &call.call.inputs, &call.inputs),
-            (ort::api().BindOutput, &call.call.outputs, &call.outputs),
-        ];
-        for (bind, tensors, offsets) in sides {
-            for (tensor, &offset) in tensors.iter().zip(offsets) {
-                // SAFETY: the caller's promise.
-                unsafe { binding.bind(bind, tensor, arena.add(offset))? };
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { binding.bind_call(call, arena, &MemoryInfo::default()) }?;
         // The first run makes ONNX Runtime's own buffers. It may well fail on the zeros that it gets.
         let _ = binding.run();
         Ok(Box::new(binding))
+    }
+
+    /// [`Session::bind`] for a session of the CUDA provider.
+    ///
+    /// # Safety
+    /// As there, for an arena in that device's memory.
+    pub unsafe fn bind_on_gpu(
+        self: &Arc<Self>,
+        call: &Foreign,
+        arena: u64,
+        ordinal: u32,
+    ) -> Result<Box<dyn ForeignRunner>> {
+        Ok(Box::new(GpuBinding { binding: Binding::new(self)?, call: call.clone(), arena, ordinal }))
     }
 }
 
@@ -172,9 +199,25 @@ impl Binding {
     }
 
     /// # Safety
+    /// As for [`Session::bind`].
+    unsafe fn bind_call(&mut self, call: &Foreign, arena: *mut u8, memory: &MemoryInfo) -> Result<()> {
+        let sides = [
+            (ort::api().BindInput, &call.call.inputs, &call.inputs),
+            (ort::api().BindOutput, &call.call.outputs, &call.outputs),
+        ];
+        for (bind, tensors, offsets) in sides {
+            for (tensor, &offset) in tensors.iter().zip(offsets) {
+                // SAFETY: the caller's promise.
+                unsafe { self.bind(bind, tensor, arena.wrapping_add(offset), memory)? };
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
     /// `data` holds the tensor, for as long as the binding lives.
-    unsafe fn bind(&mut self, bind: Bind, tensor: &Signature, data: *mut u8) -> Result<()> {
-        let (name, memory, mut value) = (c_name(&tensor.name)?, MemoryInfo::default(), null_mut());
+    unsafe fn bind(&mut self, bind: Bind, tensor: &Signature, data: *mut u8, memory: &MemoryInfo) -> Result<()> {
+        let (name, mut value) = (c_name(&tensor.name)?, null_mut());
         let shape: Vec<i64> = tensor.shape.iter().map(|&len| len as i64).collect();
         // SAFETY: ONNX Runtime numbers its element types as ONNX does. The value only wraps the caller's data,
         // and the binding keeps a handle of its own to it.
@@ -201,6 +244,24 @@ impl ForeignRunner for Binding {
     fn run(&mut self) -> Result<()> {
         // SAFETY: the session and all that is bound are live.
         check(unsafe { (ort::api().RunWithBinding)(self.session.0.ptr().cast_mut(), null(), self.raw) })
+    }
+}
+
+struct GpuBinding {
+    binding: Binding,
+    call: Foreign,
+    arena: u64,
+    ordinal: u32,
+}
+
+impl ForeignRunner for GpuBinding {
+    /// Binds anew each time: an input of an operator that the provider leaves on the host is copied as it is bound.
+    fn run(&mut self) -> Result<()> {
+        let memory =
+            MemoryInfo::new(AllocationDevice::CUDA, self.ordinal as i32, AllocatorType::Device, MemoryType::Default);
+        // SAFETY: the promise that was made to `bind_on_gpu`.
+        unsafe { self.binding.bind_call(&self.call, self.arena as *mut u8, &memory.map_err(refused)?) }?;
+        self.binding.run()
     }
 }
 

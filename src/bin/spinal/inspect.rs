@@ -78,10 +78,17 @@ fn summary(report: &Value) -> String {
     let Some(is_real_time) = report["real_time"].as_bool() else {
         return table.row(["Missing", &format!("{missing}; only the description is shown")]).render();
     };
+    let [engine] = cells(report, ["fallback_device"]);
+    let place = match engine.as_str() {
+        _ if device == "cpu" => "",
+        "cpu" => " on the CPU, through pinned memory",
+        _ => " with its CUDA provider",
+    };
     let real_time = match (is_real_time, causes.as_str()) {
         (true, _) => "yes".into(),
-        (false, "") => "no: it runs in ONNX Runtime".into(),
-        (false, causes) => format!("no: ONNX Runtime runs {causes}"),
+        _ if engine.is_empty() => "no: a GPU's driver promises no bound".into(),
+        (false, "") => format!("no: it runs in ONNX Runtime{place}"),
+        (false, causes) => format!("no: ONNX Runtime runs {causes}{place}"),
     };
     let [weights, arena, feedback] =
         ["weights_bytes", "arena_bytes", "feedback_bytes"].map(|key| size(&report["memory"][key]));

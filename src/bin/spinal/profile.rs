@@ -32,6 +32,9 @@ pub struct Arguments {
     /// Write the first ticks as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
+    /// On a GPU, put an NVTX range around each step, for Nsight Systems
+    #[arg(long)]
+    nvtx: bool,
     #[command(flatten)]
     trace: TraceFlag,
 }
@@ -40,6 +43,9 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let pipeline = arguments.loading.load()?;
     let mut robot = Robot::new(&pipeline, arguments.trace.feed(&pipeline, Otherwise::Random)?)?;
     let mut profile = Profile::new(&pipeline);
+    if arguments.nvtx {
+        profile.emit_nvtx()?;
+    }
     let (ticks, start) = (arguments.ticks.unwrap_or(DEFAULT_TICKS), Instant::now());
     for tick in progress(ticks).wrap_iter(0..ticks) {
         // The real tick moves the state on, and leaves its inputs for the profile.

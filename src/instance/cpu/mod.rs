@@ -6,14 +6,14 @@ use std::fmt;
 use std::ops::Range;
 
 use self::shaping::Shaping;
-use super::bindings::BindingSet;
+use super::bindings::{BindingSet, Held, Latch};
 use super::fault::{Breach, Cause};
 use super::guards::{Action, Settings};
 use super::ports::{Packing, Rows};
 use super::state::State;
 use crate::backend::cpu::Machine;
 use crate::bundle::Port;
-use crate::error::{Message, Result};
+use crate::error::{Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::telemetry::touched;
 use crate::tensor::DType;
@@ -24,17 +24,6 @@ struct Slot {
     memory: Range<usize>,
     packed: Range<usize>,
     rows: Option<Rows>,
-}
-
-/// What an input's memory holds.
-#[derive(Clone, Copy, PartialEq)]
-enum Held {
-    /// Nothing that a tick may use again.
-    Nothing,
-    /// A value written since the last tick. It takes the place of a binding, once.
-    Fresh,
-    /// A written value. It serves as long as nothing is bound.
-    Kept,
 }
 
 /// A feedback value: where the machine reads it, and where it leaves the next one.
@@ -48,7 +37,7 @@ struct Feedback {
 pub(super) struct Executor {
     machine: Machine,
     inputs: Vec<Slot>,
-    held: Vec<Held>,
+    pub held: Vec<Held>,
     outputs: Vec<Slot>,
     feedback: Vec<Feedback>,
     segments: Vec<Range<usize>>,
@@ -63,7 +52,7 @@ pub(super) struct Executor {
 }
 
 impl Executor {
-    pub fn new(pipeline: &Pipeline) -> Result<Self> {
+    pub fn new(pipeline: &Pipeline, machine: Machine) -> Self {
         let layout = pipeline.layout();
         let slots = |ports: &[Port], ranges: &[Range<usize>]| -> Vec<Slot> {
             let places = ports.iter().zip(ranges.iter().cloned()).zip(Packing::of(ports).ranges);
@@ -73,8 +62,8 @@ impl Executor {
         };
         let feedback =
             layout.feedback.iter().map(|f| Feedback { dtype: f.dtype, state: f.state.clone(), next: f.next.clone() });
-        Ok(Self {
-            machine: pipeline.machine()?,
+        Self {
+            machine,
             inputs: slots(pipeline.inputs(), &layout.inputs),
             held: vec![Held::Nothing; layout.inputs.len()],
             outputs: slots(pipeline.outputs(), &layout.outputs),
@@ -84,23 +73,13 @@ impl Executor {
             spare: touched(layout.segments.iter().map(Range::len).sum()),
             segments_changed: false,
             failure: Message::default(),
-        })
+        }
     }
 
     /// An input's memory, for the caller to fill.
     pub fn write(&mut self, input: usize) -> &mut [u8] {
         self.held[input] = Held::Fresh;
         &mut self.machine.memory_mut()[self.inputs[input].memory.clone()]
-    }
-
-    pub fn is_written(&self, input: usize) -> bool {
-        self.held[input] != Held::Nothing
-    }
-
-    /// Takes over the inputs that another executor with the same ports holds.
-    pub fn copy_inputs(&mut self, other: &Self) {
-        (0..self.inputs.len()).for_each(|input| self.write(input).copy_from_slice(other.input(input)));
-        self.held.copy_from_slice(&other.held);
     }
 
     pub fn input(&self, input: usize) -> &[u8] {
@@ -114,16 +93,16 @@ impl Executor {
         let mut unbound = None;
         for (input, ((slot, held), binding)) in self.inputs.iter().zip(&mut self.held).zip(&bindings.inputs).enumerate()
         {
-            match (*held, binding) {
-                (Held::Fresh, _) | (Held::Kept, None) => *held = Held::Kept,
-                (_, Some(source)) => {
-                    source.load(&mut memory[slot.memory.clone()]);
-                    *held = Held::Nothing;
-                }
-                (Held::Nothing, None) => unbound = unbound.or(Some(input)),
+            match held.latch(binding.as_deref()) {
+                Latch::Written => {}
+                Latch::Unbound => unbound = unbound.or(Some(input)),
+                Latch::Bound(source) => source.load(&mut memory[slot.memory.clone()]).map_err(|cause| {
+                    self.failure.fail(Status::DeviceFault, format_args!("{cause}"));
+                    Breach::new(Cause::DeviceFault, Action::Latch)
+                })?,
             }
         }
-        unbound.map_or(Ok(()), |input| Err(Breach::new(Cause::UnboundInput, Action::Skip).port(input)))
+        unbound.map_or(Ok(()), |input| Err(Breach::unbound(input)))
     }
 
     /// Screens the latched inputs, and runs the machine on them.
@@ -207,16 +186,6 @@ impl Executor {
                 Err(first_non_finite(*dtype, &memory[next.clone()], Cause::NonFiniteState, action).port(index))
             }
             bad => Ok((clamps, bad.is_none())),
-        }
-    }
-
-    /// Copies packed outputs to the bound tensors.
-    #[inline]
-    pub fn deliver(&self, outputs: &[u8], bindings: &BindingSet) {
-        for (slot, binding) in self.outputs.iter().zip(&bindings.outputs) {
-            if let Some(sink) = binding {
-                sink.store(&outputs[slot.packed.clone()]);
-            }
         }
     }
 

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, *};
 
-use crate::error::{Error, Result, Status, error};
+use crate::error::{Error, Message, Result, Status, error};
 
 /// The result of a driver call. It holds nothing on the heap, so ticks may return it.
 pub(crate) type Call<T> = Result<T, DriverError>;
@@ -27,6 +27,23 @@ pub(crate) struct DriverError {
 impl DriverError {
     pub fn is(&self, result: CUresult) -> bool {
         self.code == result as c_int
+    }
+
+    /// Whether the fault lies with a stream or an event that was passed, and not with the device.
+    pub fn is_about_handle(&self) -> bool {
+        use CUresult::*;
+        let of_captures = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as c_int..=CUDA_ERROR_CAPTURED_EVENT as c_int;
+        of_captures.contains(&self.code)
+            || [CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_CONTEXT].into_iter().any(|code| self.is(code))
+    }
+
+    /// Words the failure of a call on a caller's stream or event.
+    pub fn explain_ordering(&self, message: &mut Message) -> Status {
+        if !self.is_about_handle() {
+            return message.fail(Status::DeviceFault, format_args!("{self}"));
+        }
+        let remedy = "pass live ones of the device's primary context";
+        message.fail(Status::InvalidArgument, format_args!("a stream or an event cannot be used: {self}; {remedy}"))
     }
 
     pub fn status(&self) -> Status {

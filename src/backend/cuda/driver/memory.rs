@@ -9,6 +9,7 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUmemorytype, CUpointer_attribute};
 
 use super::{Call, Context, fetch};
+use crate::tensor::Memory;
 
 /// Its owner waits for the work that uses it before dropping it.
 pub(crate) struct DeviceMemory {
@@ -94,18 +95,10 @@ impl Drop for PinnedMemory {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// The driver does not know it.
-    Pageable,
-    Pinned,
-    Managed,
-    Device(i32),
-}
-
 /// The memory that a pointer leads into.
 pub(crate) struct Allocation {
-    pub kind: Kind,
+    /// What the driver does not know counts as host memory.
+    pub kind: Memory,
     /// Where this context's kernels find the pointer's byte, if they can.
     pub address: Option<u64>,
     /// How many bytes lie from the pointer on, if the driver says.
@@ -130,10 +123,10 @@ impl Context {
         unsafe { current.api.cuPointerGetAttributes(6, attributes.as_mut_ptr(), places.as_mut_ptr(), pointer) }?;
         let [memory_type, is_managed, ordinal, address, start, bytes] = values;
         let kind = match memory_type {
-            _ if is_managed != 0 => Kind::Managed,
-            _ if memory_type == CUmemorytype::CU_MEMORYTYPE_HOST as u64 => Kind::Pinned,
-            0 => Kind::Pageable,
-            _ => Kind::Device(ordinal as i32),
+            _ if is_managed != 0 => Memory::Managed,
+            _ if memory_type == CUmemorytype::CU_MEMORYTYPE_HOST as u64 => Memory::Pinned,
+            0 => Memory::Host,
+            _ => Memory::Device(ordinal as i32),
         };
         // Registered host memory may have one address on the host and another on the device.
         let offset = [pointer, address].into_iter().map(|at| at.wrapping_sub(start)).find(|&offset| offset < bytes);

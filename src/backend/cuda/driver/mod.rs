@@ -11,7 +11,7 @@ mod stream;
 pub(crate) use api::{Call, DriverError};
 pub(crate) use context::Context;
 pub(crate) use graph::{Conditional, Graph};
-pub(crate) use memory::{Allocation, DeviceMemory, Kind, PinnedMemory};
+pub(crate) use memory::{DeviceMemory, PinnedMemory};
 pub(crate) use module::{Function, Module, Shape};
 pub(crate) use probe::{Driver, Version};
 pub(crate) use stream::{Event, Ordering, Queue, Stream};

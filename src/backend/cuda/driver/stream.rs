@@ -150,8 +150,14 @@ impl Queue<'_> {
         // SAFETY: as in `follow`.
         unsafe {
             consumer.stream.map_or(Ok(()), |stream| api.cuStreamWaitEvent(stream.cast(), done.raw, 0))?;
-            consumer.event.map_or(Ok(()), |event| api.cuEventRecord(event.cast(), self.stream.raw))
         }
+        self.signal(consumer)
+    }
+
+    /// Records the consumer's event after this stream's work so far.
+    pub fn signal(&self, consumer: Ordering) -> Call<()> {
+        // SAFETY: as in `follow`.
+        consumer.event.map_or(Ok(()), |event| unsafe { self.current.api.cuEventRecord(event.cast(), self.stream.raw) })
     }
 
     /// Blocks this thread until the producer's work is complete.

@@ -1,0 +1,20 @@
+// What every step needs: its body, its addresses, and a way to fail.
+#pragma once
+
+#include "numbers.cuh"
+
+template <class Body> __device__ inline const Body& body_of(const Step& step) {
+    return reinterpret_cast<const Body&>(step.body);
+}
+
+template <class T = u8> __device__ inline T* at(const Frame& frame, Address address) {
+    return reinterpret_cast<T*>((address & IN_WEIGHTS ? frame.weights : frame.arena) + (address & ~IN_WEIGHTS));
+}
+
+// Keeps the tick's first failure. Later steps still run, and nothing of the tick is committed.
+__device__ inline void fail(Trouble* trouble, u32 label, u32 mishap, i64 index = 0, u64 len = 0) {
+    if (atomicCAS(&trouble->step, 0, label + 1) != 0) return;
+    trouble->mishap = mishap;
+    trouble->index = index;
+    trouble->len = len;
+}

@@ -1,0 +1,41 @@
+// Runs a list of steps. A graph node costs more than most steps do, so neighbouring small steps share one block,
+// with a barrier after each. A large step gets a launch of its own, with many blocks.
+
+#include "primitives.cuh"
+#include "tick.cuh"
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Frame frame, const u64* words, u32 count) {
+    __shared__ Step steps[STEPS_PER_LAUNCH];
+    __shared__ Partials partials;
+    for (u32 word = threadIdx.x; word < count * sizeof(Step) / sizeof(u64); word += BLOCK_THREADS) {
+        reinterpret_cast<u64*>(steps)[word] = words[word];
+    }
+
+    for (u32 index = 0; index < count; index++) {
+        __syncthreads();
+        const Step& step = steps[index];
+        const Ledger& ledger = body_of<Ledger>(step);
+        switch (step.kind) {
+        case Kind::Pack: pack(frame, body_of<Pack>(step)); break;
+        case Kind::Fill: fill(frame, body_of<Fill>(step)); break;
+        case Kind::Map:
+            map(frame, body_of<Map>(step), &step + 1);
+            index += body_of<Map>(step).count;
+            break;
+        case Kind::Reduce: reduce(frame, body_of<Reduce>(step), partials); break;
+        case Kind::Product:
+            if (body_of<Product>(step).dtype == DType::F32) single_product(frame, body_of<Product>(step), partials);
+            else wide_product(frame, body_of<Product>(step));
+            break;
+        case Kind::Gather: gather(frame, body_of<Indexed>(step), step.label); break;
+        case Kind::Scatter: scatter(frame, body_of<Indexed>(step), step.label); break;
+        case Kind::Begin: begin(frame, ledger); break;
+        case Kind::Latch: latch(ledger); break;
+        case Kind::Admit: admit(ledger); break;
+        case Kind::Stash: stash(body_of<Stash>(step)); break;
+        case Kind::Stage: stage(ledger); break;
+        case Kind::Commit: commit(frame, ledger); break;
+        case Kind::Finish: finish(frame, ledger); break;
+        }
+    }
+}

@@ -1,0 +1,232 @@
+// The plan's primitives. Each spreads its work over however many blocks the launch has.
+#pragma once
+
+#include "frame.cuh"
+#include "functions.cuh"
+
+// Where the threads of a block that share a result leave their parts of it.
+union Partials {
+    Bits numbers[BLOCK_THREADS];
+    float4 groups[BLOCK_THREADS];
+    f32 floats[4 * BLOCK_THREADS];
+};
+
+__device__ inline Run find_run(const Run* runs, u32 count, u32 item) {
+    u32 low = 0;
+    for (u32 high = count; high - low > 1;) {
+        u32 middle = (low + high) / 2;
+        if (runs[middle].first <= item) low = middle;
+        else high = middle;
+    }
+    return runs[low];
+}
+
+__device__ inline void pack(const Frame& frame, const Pack& step) {
+    const Run* runs = at<Run>(frame, step.runs);
+    for (u32 item = first_item(); item < step.len; item += all_threads()) {
+        Run run = step.run_count == 1 ? step.run
+                  : step.run_count == step.len ? runs[item]
+                                               : find_run(runs, step.run_count, item);
+        i64 offset = run.from + i64(item - run.first) * run.stride * step.size;
+        store(at(frame, step.to) + item * step.size, step.size, load(at(frame, step.from) + offset, step.size));
+    }
+}
+
+__device__ inline void fill(const Frame& frame, const Fill& step) {
+    for (u32 item = first_item(); item < step.len; item += all_threads()) {
+        Bits bits = load(at(frame, step.pattern) + item % step.pattern_len * step.size, step.size);
+        store(at(frame, step.to) + item * step.size, step.size, bits);
+    }
+}
+
+__device__ inline Bits apply(const Frame& frame, const Step& step, Bits a, Bits b, Bits c) {
+    const Instruction& instruction = body_of<Instruction>(step);
+    u32 op = instruction.op, dtype = instruction.types[0];
+    switch (instruction.function) {
+    case Function::Compare: return compare(op, dtype, a, b);
+    case Function::Select: return a != 0 ? b : c;
+    case Function::Cast: return convert(a, dtype, instruction.dtype);
+    case Function::Unary:
+        if (dtype == DType::F32) return bits_of(float_unary(op, as_f32(a)));
+        if (dtype == DType::F64) return bits_of(float_unary(op, as_f64(a)));
+        return integer_unary(op, dtype == DType::I64, a);
+    }
+    if (is_combination(op)) return combine(op, dtype, a, b);
+    if (dtype == DType::F32) return bits_of(float_binary(op, as_f32(a), as_f32(b)));
+    if (dtype == DType::F64) return bits_of(float_binary(op, as_f64(a), as_f64(b)));
+    if (!divides_by_zero(op, dtype == DType::I64, a, b)) return integer_binary(op, dtype == DType::I64, a, b);
+    fail(frame.trouble, step.label, Mishap::Division);
+    return 0;
+}
+
+__device__ inline void map(const Frame& frame, const Map& step, const Step* instructions) {
+    Bits results[MAP_INSTRUCTIONS];
+    for (u32 item = first_item(); item < step.len; item += all_threads()) {
+        for (u32 position = 0; position < step.count; position++) {
+            const Instruction& instruction = body_of<Instruction>(instructions[position]);
+            auto argument = [&](u32 nth) -> Bits {
+                if (nth >= instruction.argument_count) return 0;
+                if (instruction.operands[nth] == Operand::Result) return results[instruction.arguments[nth]];
+                u32 size = size_of(instruction.types[nth]);
+                u32 index = instruction.operands[nth] == Operand::Scalar ? 0 : item;
+                return load(at(frame, instruction.arguments[nth]) + index * size, size);
+            };
+            Bits result = results[position] = apply(frame, instructions[position], argument(0), argument(1), argument(2));
+            u32 size = size_of(instruction.dtype);
+            if (instruction.is_stored) store(at(frame, instruction.to) + item * size, size, result);
+        }
+    }
+}
+
+__device__ inline bool beats(const Reduce& step, Bits challenger, Bits holder) {
+    auto is_nan = [&](Bits bits) { return compare(Comparison::NotEqual, step.dtype, bits, bits); };
+    Bits low = step.largest ? holder : challenger, high = step.largest ? challenger : holder;
+    return compare(Comparison::Less, step.dtype, low, high) || (is_nan(challenger) && !is_nan(holder));
+}
+
+// `slices` threads share a line, each taking every so many of its elements. Only a fold has more than one.
+__device__ inline void reduce(const Frame& frame, const Reduce& step, Partials& partials) {
+    u32 size = size_of(step.dtype), width = BLOCK_THREADS / step.slices, slice = threadIdx.x / width;
+    const u8* from = at(frame, step.from);
+    u8* to = at(frame, step.to);
+    for (u32 tile = blockIdx.x * width; tile < step.lines; tile += gridDim.x * width) {
+        u32 line = tile + threadIdx.x % width, best = 0;
+        u32 first = line / step.inner * step.len * step.inner + line % step.inner;
+        Bits total = 0;
+        for (u32 nth = slice; line < step.lines && nth < step.len; nth += step.slices) {
+            u32 offset = (first + nth * step.inner) * size;
+            Bits value = load(from + offset, size);
+            if (nth == slice) {
+                total = value;
+            } else if (step.reduction != Reduction::Position) {
+                total = combine(step.op, step.dtype, total, value);
+            } else if (beats(step, step.last ? total : value, step.last ? value : total) != bool(step.last)) {
+                total = value;
+                best = nth;
+            }
+            if (step.reduction == Reduction::Scan) store(to + offset, size, total);
+        }
+        partials.numbers[threadIdx.x] = total;
+        __syncthreads();
+        if (slice == 0 && line < step.lines) {
+            for (u32 other = 1; other < step.slices; other++) {
+                total = combine(step.op, step.dtype, total, partials.numbers[other * width + threadIdx.x]);
+            }
+            if (step.reduction == Reduction::Fold) store(to + line * size, size, total);
+            if (step.reduction == Reduction::Position) reinterpret_cast<i64*>(to)[line] = best;
+        }
+        __syncthreads();
+    }
+}
+
+// Where a row of the left matrices starts, and a column of the right ones that it meets, in elements.
+__device__ inline u32 row_start(const Product& step, u32 line) {
+    return line / step.rows * step.left_strides[0] + line % step.rows * step.left_strides[1];
+}
+
+__device__ inline u32 column_start(const Product& step, u32 line, u32 column) {
+    return line / step.rows * step.right_strides[0] + column * step.right_strides[2];
+}
+
+__device__ inline void accumulate(float4& sums, f32 left, float4 right) {
+    sums = {fmaf(left, right.x, sums.x), fmaf(left, right.y, sums.y), fmaf(left, right.z, sums.z), fmaf(left, right.w, sums.w)};
+}
+
+// One slice of the depth, for four adjacent columns.
+__device__ inline float4 partial_product(const Frame& frame, const Product& step, u32 line, u32 column, u32 slice) {
+    const f32* left = at<f32>(frame, step.left) + row_start(step, line);
+    const f32* right = at<f32>(frame, step.right) + column_start(step, line, column);
+    const u32 left_stride = step.left_strides[2], right_stride = step.right_strides[1];
+    const u32 depth = step.depth, slices = step.slices;
+    float4 sums = {};
+    if (step.is_packed) {
+        // A lone row is bound by the latency of these loads, so several must be in flight.
+#pragma unroll 8
+        for (u32 k = slice; k < depth; k += slices) {
+            accumulate(sums, left[k * left_stride], __ldg(reinterpret_cast<const float4*>(right + k * right_stride)));
+        }
+        return sums;
+    }
+    const u32 last = step.columns - 1 - column, stride = step.right_strides[2];
+#pragma unroll 2
+    for (u32 k = slice; k < depth; k += slices) {
+        auto element = [&](u32 nth) { return right[k * right_stride + min(nth, last) * stride]; };
+        accumulate(sums, left[k * left_stride], {element(0), element(1), element(2), element(3)});
+    }
+    return sums;
+}
+
+__device__ inline void single_product(const Frame& frame, const Product& step, Partials& partials) {
+    u32 groups_per_line = (step.columns + 3) / 4, groups = step.batch * step.rows * groups_per_line;
+    u32 width = BLOCK_THREADS / step.slices;
+    for (u32 tile = blockIdx.x * width; tile < groups; tile += gridDim.x * width) {
+        if (u32 group = tile + threadIdx.x % width; group < groups) {
+            u32 line = group / groups_per_line, column = group % groups_per_line * 4;
+            partials.groups[threadIdx.x] = partial_product(frame, step, line, column, threadIdx.x / width);
+        }
+        __syncthreads();
+        for (u32 item = threadIdx.x; item < 4 * width; item += BLOCK_THREADS) {
+            u32 group = tile + item / 4, column = group % groups_per_line * 4 + item % 4;
+            if (group >= groups || column >= step.columns) continue;
+            u32 index = group / groups_per_line * step.columns + column;
+            f32 sum = step.has_bias ? at<f32>(frame, step.bias)[index] : 0;
+            for (u32 slice = 0; slice < step.slices; slice++) sum += partials.floats[4 * width * slice + item];
+            at<f32>(frame, step.to)[index] = step.has_activation ? float_unary(step.activation, sum) : sum;
+        }
+        __syncthreads();
+    }
+}
+
+// Doubles and 64-bit integers, which have no epilogue.
+__device__ inline void wide_product(const Frame& frame, const Product& step) {
+    for (u32 item = first_item(); item < step.batch * step.rows * step.columns; item += all_threads()) {
+        u32 line = item / step.columns;
+        const Bits* left = at<Bits>(frame, step.left) + row_start(step, line);
+        const Bits* right = at<Bits>(frame, step.right) + column_start(step, line, item % step.columns);
+        Bits sum = 0;
+#pragma unroll 1
+        for (u32 k = 0; k < step.depth; k++) {
+            Bits a = left[k * step.left_strides[2]], b = right[k * step.right_strides[1]];
+            sum = step.dtype == DType::F64 ? bits_of(fma(as_f64(a), as_f64(b), as_f64(sum))) : sum + a * b;
+        }
+        at<Bits>(frame, step.to)[item] = sum;
+    }
+}
+
+// The place that a tuple of indices names. One that is out of range fails the tick, and counts as zero.
+__device__ inline u32 place_of(const Frame& frame, const Indexed& step, u32 label, u32 nth) {
+    u32 place = 0;
+#pragma unroll 1
+    for (u32 axis = 0; axis < step.rank; axis++) {
+        i64 index = at<i64>(frame, step.indices)[nth * step.rank + axis];
+        u32 len = at<u32>(frame, step.axes)[axis];
+        u64 position = index < 0 ? index + len : index;
+        if (position >= len) fail(frame.trouble, label, Mishap::Index, index, len);
+        place = place * len + (position < len ? u32(position) : 0);
+    }
+    return place;
+}
+
+__device__ inline void gather(const Frame& frame, const Indexed& step, u32 label) {
+    u32 size = size_of(step.dtype);
+    for (u32 item = first_item(); item < step.outer * step.count * step.run; item += all_threads()) {
+        u32 named = item / step.run, place = place_of(frame, step, label, named % step.count);
+        u32 index = (named / step.count * step.places + place) * step.run + item % step.run;
+        if (step.places > 0) store(at(frame, step.to) + item * size, size, load(at(frame, step.from) + index * size, size));
+    }
+}
+
+// One thread applies all the updates to its elements, in order, so that repeated indices give the CPU's result.
+__device__ inline void scatter(const Frame& frame, const Indexed& step, u32 label) {
+    u32 size = size_of(step.dtype);
+    for (u32 item = first_item(); item < step.outer * step.run; item += all_threads()) {
+        u32 block = item / step.run, within = item % step.run;
+        for (u32 nth = 0; nth < step.count; nth++) {
+            u32 place = place_of(frame, step, label, nth);
+            if (step.places == 0) return;
+            u8* to = at(frame, step.to) + ((block * step.places + place) * step.run + within) * size;
+            Bits update = load(at(frame, step.from) + ((block * step.count + nth) * step.run + within) * size, size);
+            store(to, size, step.combines ? combine(step.op, step.dtype, load(to, size), update) : update);
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The plan's primitives as steps of the interpreter.
+
+use std::collections::HashMap;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Gpu;
+use super::records::{self as record, Address, BLOCK_THREADS, Kind, Operand, Run, Step};
+use super::work::{Weights, Work};
+use crate::error::{Result, ensure};
+use crate::graph::{Function, Matrix, Product, Reduce, Reduction};
+use crate::limits;
+use crate::plan::{self, Argument, Place};
+use crate::tensor::DType;
+
+/// The multiplications that one block finishes in about the time that two more graph nodes take.
+const PRODUCT_FOR_ONE_BLOCK: usize = 1 << 16;
+/// Up to this length, a copy lists its elements, which spares each thread a search. Their memory is bounded too.
+const LONGEST_LISTED_COPY: usize = 4096;
+const MOST_LISTED_ELEMENTS: usize = 1 << 20;
+
+pub(super) struct Lowering<'a> {
+    pub gpu: &'a Gpu,
+    pub weights: Weights<'a>,
+    /// The position in the plan of the step at hand.
+    pub label: u32,
+    packed: HashMap<(Matrix<Place>, [usize; 3]), Address>,
+    listed_elements: usize,
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(gpu: &'a Gpu, weights: Weights<'a>) -> Self {
+        Self { gpu, weights, label: 0, packed: HashMap::new(), listed_elements: 0 }
+    }
+
+    pub fn record(&self, kind: Kind, body: &impl Pod) -> Step {
+        Step { label: self.label, ..Step::new(kind, body) }
+    }
+
+    /// A step of independent items.
+    pub fn spread(&self, kind: Kind, body: &impl Pod, items: usize) -> Work {
+        Work::Interpreted { records: vec![self.record(kind, body)], blocks: self.gpu.blocks_for(items) }
+    }
+
+    /// A step whose threads share `results`, so many to each: gives the step its number of slices.
+    fn sliced<Body: Pod>(
+        &self,
+        kind: Kind,
+        results: usize,
+        most_slices: usize,
+        is_small: bool,
+        body: impl FnOnce(u32) -> Body,
+    ) -> Work {
+        let (threads, most_blocks) =
+            (BLOCK_THREADS as usize, if is_small { 1 } else { self.gpu.most_blocks() as usize });
+        let slices = 1 << (most_blocks * threads / results.max(1)).min(most_slices).clamp(1, threads).ilog2();
+        let blocks = results.div_ceil(threads / slices).clamp(1, most_blocks) as u32;
+        Work::Interpreted { records: vec![self.record(kind, &body(slices as u32))], blocks }
+    }
+
+    /// A plain copy, in the widest units that its ends allow.
+    pub fn copy_bytes(&self, to: Address, from: Address, bytes: usize) -> Work {
+        let size = 1 << (to | from | bytes as u64 | 8).trailing_zeros();
+        let (len, run) = (bytes as u32 / size, Run { first: 0, from: 0, stride: 1 });
+        self.spread(Kind::Pack, &record::Pack { to, from, runs: 0, run_count: 1, len, size, run }, len as usize)
+    }
+
+    pub fn copy(&mut self, copy: &plan::Copy) -> Work {
+        let (size, len) = (copy.element_size as u32, copy.runs.iter().map(|run| run.len).sum::<u32>());
+        let is_listed =
+            copy.runs.len() > 1 && len as usize <= LONGEST_LISTED_COPY && self.listed_elements < MOST_LISTED_ELEMENTS;
+        let (mut runs, mut first) = (Vec::new(), 0);
+        for &plan::CopyRun { from, stride, len } in copy.runs.iter().filter(|run| run.len > 0) {
+            let part = |nth: u32| Run {
+                first: first + nth,
+                from: from.wrapping_add_signed(nth as i32 * stride * size as i32),
+                stride,
+            };
+            runs.extend((0..if is_listed { len } else { 1 }).map(part));
+            first += len;
+        }
+        self.listed_elements += if is_listed { runs.len() } else { 0 };
+        let (run, table) = if let [run] = runs[..] { (run, 0) } else { (Run::zeroed(), self.weights.add(&runs)) };
+        let body =
+            record::Pack { to: copy.to as u64, from: 0, runs: table, run_count: runs.len() as u32, len, size, run };
+        self.spread(Kind::Pack, &body, len as usize)
+    }
+
+    pub fn map(&mut self, map: &plan::Map) -> Work {
+        let count = map.instructions.len() as u32;
+        assert!(count <= record::MAP_INSTRUCTIONS, "the plan fuses more instructions than the kernel keeps");
+        let mut records = vec![self.record(Kind::Map, &record::Map { len: map.len as u32, count })];
+        for instruction in &map.instructions {
+            let (function, op) = match instruction.function {
+                Function::Unary(op) => (record::Function::Unary, op as u32),
+                Function::Binary(op) => (record::Function::Binary, op as u32),
+                Function::Compare(op) => (record::Function::Compare, op as u32),
+                Function::Select => (record::Function::Select, 0),
+                Function::Cast => (record::Function::Cast, 0),
+            };
+            let mut body = record::Instruction {
+                to: instruction.to.unwrap_or(0) as u64,
+                argument_count: instruction.arguments.len() as u32,
+                function: function as u32,
+                op,
+                dtype: instruction.dtype as u32,
+                is_stored: instruction.to.is_some().into(),
+                ..Zeroable::zeroed()
+            };
+            for (nth, &(argument, dtype)) in instruction.arguments.iter().enumerate() {
+                let (operand, address) = match argument {
+                    Argument::Elements(at) => (Operand::Elements, self.weights.address(at)),
+                    Argument::Scalar(at) => (Operand::Scalar, self.weights.address(at)),
+                    Argument::Result(earlier) => (Operand::Result, earlier as u64),
+                };
+                (body.arguments[nth], body.operands[nth], body.types[nth]) = (address, operand as u32, dtype as u32);
+            }
+            records.push(self.record(Kind::Instruction, &body));
+        }
+        Work::Interpreted { records, blocks: self.gpu.blocks_for(map.len) }
+    }
+
+    pub fn reduce(
+        &mut self,
+        Reduction { kind, outer, len, inner }: Reduction,
+        dtype: DType,
+        from: Place,
+        to: usize,
+    ) -> Work {
+        let (reduction, op, largest, last) = match kind {
+            Reduce::Fold(op) => (record::Reduction::Fold, op as u32, false, false),
+            Reduce::Scan(op) => (record::Reduction::Scan, op as u32, false, false),
+            Reduce::Position { largest, last } => (record::Reduction::Position, 0, largest, last),
+        };
+        // One thread adds up the slices, so there are about as many as each has elements.
+        let most_slices = if let Reduce::Fold(_) = kind { len.min(2 * len.isqrt()) } else { 1 };
+        let (from, lines) = (self.weights.address(from), outer * inner);
+        self.sliced(Kind::Reduce, lines, most_slices, self.gpu.blocks_for(lines * len / 4) == 1, |slices| {
+            record::Reduce {
+                to: to as u64,
+                from,
+                reduction: reduction as u32,
+                op,
+                largest: largest.into(),
+                last: last.into(),
+                dtype: dtype as u32,
+                lines: lines as u32,
+                len: len as u32,
+                inner: inner as u32,
+                slices,
+                padding: 0,
+            }
+        })
+    }
+
+    pub fn product(&mut self, product: Product<Place>, dtype: DType, to: usize) -> Result<Work> {
+        let Product { batch, rows, depth, columns, left, right, bias, activation } = product;
+        let packed = if dtype == DType::F32 { self.pack(right, [batch, depth, columns])? } else { None };
+        let (right_address, right_strides) = packed.unwrap_or_else(|| (self.weights.address(right.at), right.strides));
+        let body = record::Product {
+            to: to as u64,
+            left: self.weights.address(left.at),
+            right: right_address,
+            bias: bias.map_or(0, |bias| self.weights.address(bias)),
+            left_strides: left.strides.map(|stride| stride as u32),
+            right_strides: right_strides.map(|stride| stride as u32),
+            batch: batch as u32,
+            rows: rows as u32,
+            depth: depth as u32,
+            columns: columns as u32,
+            dtype: dtype as u32,
+            has_bias: bias.is_some().into(),
+            has_activation: activation.is_some().into(),
+            activation: activation.map_or(0, |op| op as u32),
+            is_packed: packed.is_some().into(),
+            slices: 1,
+        };
+        if dtype != DType::F32 {
+            return Ok(self.spread(Kind::Product, &body, batch * rows * columns));
+        }
+        // With more than 32 slices, a row of weights would be read in less than whole cache lines.
+        let (groups, is_small) =
+            (batch * rows * columns.div_ceil(4), batch * rows * columns * depth <= PRODUCT_FOR_ONE_BLOCK);
+        Ok(self.sliced(Kind::Product, groups, depth.min(32), is_small, |slices| record::Product { slices, ..body }))
+    }
+
+    /// A constant matrix of f32 with its rows padded to groups of four, and its strides there.
+    fn pack(
+        &mut self,
+        matrix: Matrix<Place>,
+        [batch, depth, columns]: [usize; 3],
+    ) -> Result<Option<(Address, [usize; 3])>> {
+        let Matrix { at: Place::Constant { index, offset }, strides } = matrix else { return Ok(None) };
+        let (batch, width) = (if strides[0] == 0 { 1 } else { batch }, columns.next_multiple_of(4));
+        let (key, packed_strides) =
+            ((matrix, [batch, depth, columns]), [if batch > 1 { depth * width } else { 0 }, width, 1]);
+        if !self.packed.contains_key(&key) {
+            let stored: usize = self.weights.constants.iter().map(|constant| constant.len()).sum();
+            let bytes = self.weights.bytes.len() + batch * depth * width * size_of::<f32>();
+            ensure!(
+                bytes <= 4 * stored + limits::FOLDED_BYTES,
+                LimitExceeded,
+                "the weights would take over {} MiB once packed; avoid broadcasting them",
+                bytes >> 20
+            );
+            let elements = self.weights.constants[index][offset..].as_chunks::<4>().0;
+            let mut values = vec![[0u8; 4]; batch * depth * width];
+            for (line, row) in values.chunks_exact_mut(width).enumerate() {
+                let start = line / depth * strides[0] + line % depth * strides[1];
+                row[..columns]
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(column, value)| *value = elements[start + column * strides[2]]);
+            }
+            self.packed.insert(key, self.weights.add(&values));
+        }
+        Ok(Some((self.packed[&key], packed_strides)))
+    }
+
+    pub fn indexed(&mut self, step: &plan::Indexed) -> Vec<Work> {
+        let crate::graph::Indexing { outer, ref axes, count, run } = step.indexing;
+        let (to, data, places) = (step.to as u64, self.weights.address(step.data), axes.iter().product::<usize>());
+        let gather = record::Indexed {
+            to,
+            from: data,
+            indices: self.weights.address(step.indices),
+            axes: self.weights.add(&axes.iter().map(|&len| len as u32).collect::<Vec<_>>()),
+            rank: axes.len() as u32,
+            places: places as u32,
+            outer: outer as u32,
+            count: count as u32,
+            run: run as u32,
+            dtype: step.dtype as u32,
+            combines: 0,
+            op: 0,
+        };
+        let Some((updates, op)) = step.updates else {
+            return vec![self.spread(Kind::Gather, &gather, outer * count * run)];
+        };
+        let (from, combines, op) = (self.weights.address(updates), op.is_some().into(), op.map_or(0, |op| op as u32));
+        vec![
+            self.copy_bytes(to, data, outer * places * run * step.dtype.size()),
+            self.spread(Kind::Scatter, &record::Indexed { from, combines, op, ..gather }, outer * run),
+        ]
+    }
+}

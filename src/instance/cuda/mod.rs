@@ -1,0 +1,262 @@
+//! A tick on a GPU.
+//!
+//! The device screens, commits and keeps its own copy of the instance's progress, so that queued ticks obey the
+//! guards with no help from the host. Each launch takes a request from pinned memory and leaves a report there, from
+//! which the host later moves its own [`State`] on in the same way. Anything else that changes the state first waits
+//! for the device ([`Executor::hand_back`]), and is sent with the next launch.
+
+mod ledger;
+mod orders;
+mod profile;
+mod queue;
+mod ring;
+mod ticks;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytemuck::Zeroable;
+
+use self::ledger::Ledger;
+use self::profile::Stopwatch;
+use self::ring::{Berth, Job, Ring};
+use super::bindings::Held;
+use super::fault::{Breach, Cause};
+use super::guards::{Action, Settings};
+use super::state::State;
+use crate::backend::cuda::records::{Kind, Request, Transfer};
+use crate::backend::cuda::{Call, DriverError, Event, Gpu, Machine, Ordering, PinnedMemory, Queue, Script};
+use crate::error::{Message, Result, Status};
+use crate::pipeline::Pipeline;
+use crate::tensor::DType;
+
+/// Snapshots cross the bus in pieces of this size.
+const TRANSIT_BYTES: usize = 1 << 20;
+
+/// Which side has an input's latest value.
+#[derive(Clone, Copy, PartialEq)]
+enum Latest {
+    Both,
+    Host,
+    Device,
+}
+
+pub(super) struct Executor {
+    /// A whole tick; and its second half alone, for a loop, which decides between the halves whether it is too late.
+    tick: Script,
+    second_half: Script,
+    stopwatch: Option<Stopwatch>,
+    machine: Machine,
+    ledger: Ledger,
+    ring: Ring,
+    transit: PinnedMemory,
+    /// Marks a producer's stream.
+    marker: Event,
+    pub held: Vec<Held>,
+    inputs: Vec<(DType, Latest)>,
+    /// Those of the next request: for each input, each output and the status word.
+    transfers: Vec<Transfer>,
+    /// Whether the host's state or guards may have changed since the device last had them.
+    host_is_ahead: bool,
+    outputs_are_stale: bool,
+    accepted_is_stale: bool,
+    /// The driver call that failed. There is no more work on the device after it.
+    loss: Option<DriverError>,
+    pub segments_changed: bool,
+    pub failure: Message,
+}
+
+/// What the device is sent if the host is ahead.
+#[derive(Clone, Copy)]
+pub(super) struct Host<'a> {
+    pub guards: &'a Settings,
+    pub state: &'a State,
+}
+
+/// The work that an operation follows, and the work that follows it.
+type Orderings = [Ordering; 2];
+const UNORDERED: Orderings = [Ordering { stream: None, event: None }; 2];
+
+/// Why an operation was not accepted.
+enum Refusal {
+    /// The device has failed, now or earlier.
+    Lost,
+    Producer(DriverError),
+    /// The work is complete all the same.
+    Consumer(DriverError),
+}
+
+impl Executor {
+    pub fn new(pipeline: &Pipeline, machine: Machine, guards: &Settings, state: &State) -> Result<Self> {
+        let program = machine.program.clone();
+        let ring = Ring::new(pipeline, &program.gpu)?;
+        let ledger = Ledger::new(pipeline, &machine, &ring)?;
+        let [before, after] = ticks::edges(&ledger, &machine);
+        let second_half = ledger.steps(&machine, &[Kind::Begin, Kind::Stage, Kind::Commit, Kind::Finish]);
+        let lasting_bytes = machine.lasting().map(|range| range.len()).max().unwrap_or(0);
+        let mut executor = Self {
+            tick: Script::capture(&machine, before.iter().chain(program.work.iter().flatten()).chain(&after))?,
+            second_half: Script::capture(&machine, &second_half)?,
+            stopwatch: None,
+            transit: PinnedMemory::new(&program.gpu.context, lasting_bytes.min(TRANSIT_BYTES))?,
+            marker: Event::new(&program.gpu.context, false)?,
+            held: vec![Held::default(); pipeline.inputs().len()],
+            inputs: pipeline.inputs().iter().map(|port| (port.dtype, Latest::Both)).collect(),
+            transfers: vec![Transfer::zeroed(); pipeline.inputs().len() + pipeline.outputs().len() + 1],
+            host_is_ahead: true,
+            outputs_are_stale: false,
+            accepted_is_stale: false,
+            loss: None,
+            segments_changed: false,
+            failure: Message::default(),
+            machine,
+            ledger,
+            ring,
+        };
+        // A graph's first launch uploads it.
+        executor.warm(guards, state);
+        executor.run_part(Host { guards, state }, Request::zeroed(), Self::play_second_half);
+        executor.loss.map_or(Ok(executor), |loss| Err(loss.into()))
+    }
+
+    pub fn gpu(&self) -> &Arc<Gpu> {
+        &self.machine.program.gpu
+    }
+
+    pub fn write(&mut self, input: usize) -> &mut [u8] {
+        (self.held[input], self.inputs[input].1) = (Held::Fresh, Latest::Host);
+        self.ledger.input_mut(input)
+    }
+
+    pub fn input(&self, input: usize) -> &[u8] {
+        self.ledger.input(input)
+    }
+
+    /// The objection to every tick once the device has failed.
+    fn lost(&mut self) -> Option<Breach> {
+        self.failure.fail(Status::DeviceFault, format_args!("{}", self.loss?));
+        self.segments_changed = true;
+        Some(Breach::new(Cause::DeviceFault, Action::Latch))
+    }
+
+    /// Uses the device, unless it has failed.
+    fn with_queue<T>(&mut self, work: impl FnOnce(&mut Self, &Queue<'_>) -> Call<T>) -> Option<T> {
+        if self.loss.is_some() {
+            return None;
+        }
+        let stream = self.machine.stream.clone();
+        let result = stream.enter().and_then(|queue| work(self, &queue));
+        result.map_err(|cause| self.abandon(cause)).ok()
+    }
+
+    /// Gives up on the device. Its work is waited for, so that no tensor is in use.
+    pub fn abandon(&mut self, cause: DriverError) {
+        self.machine.stream.quiesce();
+        self.loss.get_or_insert(cause);
+    }
+
+    /// Queues an operation between its producer and its consumer. The ring has room for it.
+    fn enqueue(
+        &mut self,
+        host: Host<'_>,
+        [producer, consumer]: Orderings,
+        work: impl FnOnce(&mut Self, &Queue<'_>, Berth) -> Call<Job>,
+    ) -> Result<(), Refusal> {
+        let blame = |cause: DriverError, refusal: fn(DriverError) -> Refusal| match cause.is_about_handle() {
+            true => Ok(Err(refusal(cause))),
+            false => Err(cause),
+        };
+        let queued = self.with_queue(|this, queue| {
+            if let Err(cause) = queue.follow(producer, &this.marker) {
+                return blame(cause, Refusal::Producer);
+            }
+            if std::mem::take(&mut this.host_is_ahead) {
+                // SAFETY: the host only gets ahead in `hand_back`, which waits for all earlier work.
+                unsafe { this.ledger.push(queue, host.guards, host.state) }?;
+            }
+            let berth = this.ring.vacancy();
+            let job = work(this, queue, berth)?;
+            queue.record(this.ring.event(berth))?;
+            this.ring.take_off(job);
+            match queue.lead(consumer, this.ring.event(berth)) {
+                Err(cause) => queue.synchronize().and_then(|()| blame(cause, Refusal::Consumer)),
+                Ok(()) => Ok(Ok(())),
+            }
+        });
+        queued.unwrap_or(Err(Refusal::Lost))
+    }
+
+    /// Whether the first `count` flights, at least one, are complete by the deadline. On a failed device all are.
+    fn has_landed(&mut self, count: usize, deadline: Option<Instant>) -> bool {
+        let last = self.ring.flights[count - 1].berth;
+        self.with_queue(|this, queue| queue.reaches(this.ring.event(last), deadline)).unwrap_or(true)
+    }
+
+    /// Brings the host's outputs up to date. Nothing is in flight.
+    fn fetch_outputs(&mut self, state: &mut State) {
+        if std::mem::take(&mut self.outputs_are_stale) {
+            self.with_queue(|this, queue| this.ledger.fetch_outputs(queue, state));
+        }
+    }
+
+    /// Makes the host's state the whole truth, which it may then change. Nothing is in flight.
+    fn hand_back(&mut self, state: &mut State) {
+        self.fetch_outputs(state);
+        if std::mem::take(&mut self.accepted_is_stale) {
+            self.with_queue(|this, queue| this.ledger.fetch_accepted(queue, state));
+        }
+        for input in 0..self.inputs.len() {
+            if self.inputs[input].1 == Latest::Device && self.held[input].is_written() {
+                self.with_queue(|this, queue| this.ledger.fetch_input(queue, input));
+                self.inputs[input].1 = Latest::Both;
+            }
+        }
+        self.host_is_ahead = true;
+    }
+
+    pub fn reset(&mut self) {
+        self.with_queue(|this, _| this.machine.reset());
+        self.segments_changed = false;
+    }
+
+    pub fn saved_bytes(&self) -> usize {
+        self.machine.lasting().map(|range| range.len()).sum()
+    }
+
+    /// Calls `visit` with the address and size of each piece of the memory that lasts from tick to tick.
+    fn for_each_piece(&mut self, mut visit: impl FnMut(&mut Self, u64, usize)) {
+        for nth in 0.. {
+            let Some(range) = self.machine.lasting().nth(nth) else { return };
+            for start in range.clone().step_by(TRANSIT_BYTES) {
+                visit(self, self.machine.arena.at(start), TRANSIT_BYTES.min(range.end - start));
+            }
+        }
+    }
+
+    pub fn save(&mut self, put: &mut impl FnMut(&[u8])) {
+        self.for_each_piece(|this, address, bytes| {
+            // SAFETY: the executor owns both ends, and the copy is waited for, after a failure too.
+            this.with_queue(|this, queue| {
+                unsafe { queue.download(this.transit.part_mut(0..bytes), address) }.and_then(|()| queue.synchronize())
+            });
+            put(this.transit.part(0..bytes));
+        });
+    }
+
+    pub fn restore(&mut self, fill: &mut impl FnMut(&mut [u8])) {
+        self.for_each_piece(|this, address, bytes| {
+            fill(this.transit.part_mut(0..bytes));
+            // SAFETY: as in `save`.
+            this.with_queue(|this, queue| {
+                unsafe { queue.upload(address, this.transit.part(0..bytes)) }.and_then(|()| queue.synchronize())
+            });
+        });
+        (self.segments_changed, self.failure) = (false, Message::default());
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.machine.stream.quiesce();
+    }
+}

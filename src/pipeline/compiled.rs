@@ -1,0 +1,148 @@
+//! A plan compiled for the pipeline's device, with the engine for its foreign calls.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::LoadOptions;
+use crate::backend::cpu::{self, Isa, SegmentCompiler};
+use crate::backend::cuda::{self, Gpu, Residence};
+use crate::backend::ort::{self, Session};
+use crate::error::Result;
+use crate::plan::{Foreign, Layout, Plan, StepLabel};
+
+pub(super) struct Compiled {
+    program: Program,
+    fallback: Fallback,
+    /// How long each module of kernels took to compile.
+    pub module_times: Vec<(String, Duration)>,
+}
+
+enum Program {
+    Cpu(Arc<cpu::Program>),
+    Cuda(Arc<cuda::Program>),
+}
+
+/// Where ONNX Runtime runs the foreign calls.
+enum Fallback {
+    /// One session for each call.
+    Host(Vec<Arc<Session>>),
+    /// A session of the CUDA provider is tied to a stream, so each instance makes its own.
+    Gpu(ort::Settings),
+}
+
+/// An arena in the initial state.
+pub(crate) enum Machine {
+    Cpu(cpu::Machine),
+    Cuda(cuda::Machine),
+}
+
+macro_rules! either {
+    ($program:expr, $it:ident => $body:expr) => {
+        match $program {
+            Program::Cpu($it) => $body,
+            Program::Cuda($it) => $body,
+        }
+    };
+}
+
+impl Compiled {
+    pub fn new(plan: Plan, gpu: Option<Arc<Gpu>>, options: &LoadOptions, warnings: &mut Vec<String>) -> Result<Self> {
+        let (program, module_times) = match gpu {
+            Some(gpu) => {
+                let program = cuda::Program::compile(plan, gpu, options.loop_budget)?;
+                let times = program.module_times.clone();
+                (Program::Cuda(Arc::new(program)), times)
+            }
+            None => {
+                let isa = if options.portable { Isa::PORTABLE } else { Isa::detect() };
+                let mut compiler = SegmentCompiler::new(options.loop_budget);
+                (Program::Cpu(Arc::new(cpu::Program::compile(plan, isa, &mut compiler)?)), compiler.module_times())
+            }
+        };
+        let mut compiled = Self { program, fallback: Fallback::Host(Vec::new()), module_times };
+        compiled.fallback = compiled.choose_fallback(&options.ort, warnings)?;
+        Ok(compiled)
+    }
+
+    fn choose_fallback(&self, settings: &ort::Settings, warnings: &mut Vec<String>) -> Result<Fallback> {
+        let mut models = self.foreign().iter().map(|foreign| &foreign.call.model[..]);
+        if let Some(gpu) = self.gpu()
+            && !self.foreign().is_empty()
+            && Session::has_cuda(settings)?
+        {
+            // SAFETY: the stream is that device's, and each session is dropped at once.
+            let try_out =
+                |model| unsafe { Session::on_gpu(model, settings, gpu.ordinal(), gpu.stream.handle()) }.map(drop);
+            match models.clone().try_for_each(try_out) {
+                Ok(()) => return Ok(Fallback::Gpu(settings.clone())),
+                Err(cause) => {
+                    warnings.push(format!("ONNX Runtime runs on the CPU, since its CUDA provider fails: {cause}"))
+                }
+            }
+        }
+        models.by_ref().map(|model| Session::new(model, settings)).collect::<Result<_>>().map(Fallback::Host)
+    }
+
+    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
+        if let Program::Cuda(program) = &self.program { Some(&program.gpu) } else { None }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        either!(&self.program, it => &it.layout)
+    }
+
+    pub fn labels(&self) -> &[StepLabel] {
+        either!(&self.program, it => &it.labels)
+    }
+
+    pub fn foreign(&self) -> &[Foreign] {
+        either!(&self.program, it => &it.foreign)
+    }
+
+    /// The operators that another engine runs for want of a lowering, once each.
+    pub fn foreign_causes(&self) -> Vec<&str> {
+        let causes = self.foreign().iter().flat_map(|foreign| &foreign.call.causes).map(String::as_str);
+        causes.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    pub fn machine(&self) -> Result<Machine> {
+        // SAFETY: a machine passes the memory that its program's calls were planned for, keeps it and its stream
+        // alive for its runners, and only runs one while it has that memory to itself.
+        let bind = |index: usize, call: &Foreign, residence| unsafe {
+            match (&self.fallback, residence) {
+                (Fallback::Host(sessions), Residence::Host(arena)) => sessions[index].bind(call, arena),
+                (Fallback::Gpu(settings), Residence::Device { arena, ordinal, stream }) => {
+                    Session::on_gpu(&call.call.model, settings, ordinal, stream)?.bind_on_gpu(call, arena, ordinal)
+                }
+                _ => unreachable!("a machine is told where its fallback runs"),
+            }
+        };
+        match &self.program {
+            Program::Cpu(program) => {
+                cpu::Machine::new(program.clone(), &|index, call, arena| bind(index, call, Residence::Host(arena)))
+                    .map(Machine::Cpu)
+            }
+            Program::Cuda(program) => {
+                cuda::Machine::new(program.clone(), matches!(self.fallback, Fallback::Gpu(_)), &bind).map(Machine::Cuda)
+            }
+        }
+    }
+
+    /// Fills in the fields of `spinal inspect` that depend on the device.
+    pub fn describe(&self, report: &mut Value) {
+        let (device, simd, weights, arena) = match &self.program {
+            Program::Cpu(it) => ("cpu".into(), Some(it.isa.name()), it.weight_bytes(), it.machine_bytes()),
+            Program::Cuda(it) => (format!("cuda:{}", it.gpu.ordinal()), None, it.weight_bytes, it.arena_bytes),
+        };
+        let feedback: usize = self.layout().feedback.iter().map(|feedback| feedback.state.len()).sum();
+        let fallback_device = if let Fallback::Gpu(_) = self.fallback { &device[..] } else { "cpu" };
+        report["fallback_operators"] = self.foreign_causes().into();
+        report["fallback_device"] = (!self.foreign().is_empty()).then_some(fallback_device).into();
+        report["device"] = device.into();
+        report["simd"] = simd.into();
+        report["steps"] = self.labels().len().into();
+        report["memory"] = json!({"weights_bytes": weights, "arena_bytes": arena, "feedback_bytes": feedback});
+    }
+}
