@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::program::{BUDGET, Program, Register};
+use super::program::{BUDGET, Instruction, Program, Register, cost};
 use crate::error::{Result, ensure};
 
 /// Bounds the memory that a damaged or enormous kernel can take.
@@ -32,6 +32,8 @@ pub(super) struct Loop {
     pub waits: bool,
     /// The loop can be entered elsewhere too, so nothing is known at its first block.
     pub irreducible: bool,
+    /// What a turn takes from the budget.
+    pub cost: u64,
 }
 
 impl Flow {
@@ -130,29 +132,24 @@ impl Flow {
     /// Describes the loop that starts at block `header`.
     pub fn loop_at(&self, header: usize, program: &Program) -> Loop {
         let Block { predecessors, live, .. } = &self.blocks[header];
-        let mut found =
-            Loop { written: live.iter().map(|&live| live == BUDGET).collect(), waits: false, irreducible: false };
-        let mut inside = std::collections::HashSet::new();
+        let mut inside = std::collections::HashSet::from([header]);
         let mut pending: Vec<usize> = predecessors.iter().copied().filter(|&latch| latch >= header).collect();
-        pending.push(header);
+        let mut irreducible = false;
         while let Some(index) = pending.pop() {
             // The first block of a loop with one entrance comes before all its others.
-            if index < header {
-                return Loop { written: vec![true; live.len()], waits: false, irreducible: true };
-            }
-            if !inside.insert(index) {
-                continue;
-            }
-            for instruction in &program.instructions[self.blocks[index].instructions.clone()] {
-                found.waits |= instruction.opcode.waits();
-                for position in instruction.written().filter_map(|register| live.binary_search(&register).ok()) {
-                    found.written[position] = true;
-                }
-            }
-            if index != header {
+            irreducible |= index < header;
+            if index > header && inside.insert(index) {
                 pending.extend(&self.blocks[index].predecessors);
             }
         }
-        found
+
+        let body = || inside.iter().flat_map(|&index| &program.instructions[self.blocks[index].instructions.clone()]);
+        let mut written = vec![irreducible; live.len()];
+        for register in body().flat_map(Instruction::written).chain([BUDGET]) {
+            if let Ok(position) = live.binary_search(&register) {
+                written[position] = true;
+            }
+        }
+        Loop { written, waits: body().any(|instruction| instruction.opcode.waits()), irreducible, cost: cost(body()) }
     }
 }

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 /// A register's number.
 pub(super) type Register = usize;
 
-/// Holds the loop turns that are left.
+/// Holds what is left of the budget.
 pub(super) const BUDGET: Register = 0;
 /// Holds the carry flag.
 pub(super) const CARRY: Register = 1;
@@ -127,6 +127,18 @@ impl Instruction {
     }
 }
 
+/// What one pass over these instructions takes from the budget. It grows with their time, so that the budget bounds
+/// how long any loop runs.
+pub(super) fn cost<'a>(instructions: impl IntoIterator<Item = &'a Instruction>) -> u64 {
+    const INSTRUCTIONS_PER_UNIT: u64 = 32;
+    let weight = |instruction: &Instruction| match instruction.opcode {
+        Opcode::Call => 64 * INSTRUCTIONS_PER_UNIT,
+        opcode if opcode.waits() => INSTRUCTIONS_PER_UNIT,
+        _ => 1,
+    };
+    instructions.into_iter().map(weight).sum::<u64>().div_ceil(INSTRUCTIONS_PER_UNIT)
+}
+
 /// A parsed kernel, ready to be compiled for any launch.
 #[derive(Debug, Default)]
 pub(crate) struct Program {
@@ -149,6 +161,11 @@ impl Program {
     /// Where each parameter lies in the packed arguments.
     pub fn parameters(&self) -> &[Range<usize>] {
         &self.parameters
+    }
+
+    /// What one thread is worth in the units of the budget, leaving aside the turns of its loops.
+    pub fn thread_cost(&self) -> u64 {
+        cost(&self.instructions)
     }
 
     pub fn parameter_bytes(&self) -> usize {

@@ -154,15 +154,6 @@ impl Operation {
         }
     }
 
-    /// The threads that the operation itself starts, or the elements that it visits.
-    pub fn work(&self) -> u64 {
-        match self {
-            Self::Launch(launch) => launch.threads,
-            Self::Array(operation) => operation.elements() as u64,
-            Self::If { .. } | Self::While { .. } => 0,
-        }
-    }
-
     /// A place in each array that the operation itself may write.
     pub(super) fn destinations(&self) -> Vec<usize> {
         match self {
@@ -187,8 +178,8 @@ impl ArrayOperation {
         }
     }
 
-    /// Plain copies and fills count in words.
-    pub(super) fn elements(&self) -> usize {
+    /// The elements that it visits. Plain copies and fills count in words.
+    pub fn elements(&self) -> usize {
         match *self {
             Self::Copy { bytes, .. } => bytes / 8,
             Self::Fill { ref pattern, count, .. } => pattern.len() * count / 8,

@@ -119,7 +119,7 @@ impl Kernel {
         &self.sites.stray_addresses
     }
 
-    /// Runs every thread. Each turn of a loop takes one from `budget`, and each line that is printed goes to `log`.
+    /// Runs every thread. Each turn of a loop takes from `budget`, and each line that is printed goes to `log`.
     /// Makes no allocation, lock or system call.
     ///
     /// # Panics

@@ -72,6 +72,11 @@ fn loops_burn_the_budget() {
     let test = |budget| Test { block: [2, 1, 1], arguments: [6, 0, 0], budget, ..kernel(body) };
     assert_eq!(test(10).run().fault, None);
     assert!(test(9).fault().contains("loop budget"));
+    let long = |budget| Test {
+        body: body.replace("again:", &format!("again: {}", "not.b32 %r2, %r2;".repeat(64))),
+        ..test(budget)
+    };
+    assert_eq!([29, 30].map(|budget| long(budget).run().fault.is_some()), [true, false], "a long turn counts as three");
     assert!(kernel("again: bra again;").fault().contains("loop budget"));
     assert!(
         Test { block: [2, 1, 1], budget: 100, ..kernel("again: bar.sync 0; bra again;") }

@@ -25,6 +25,8 @@ pub(super) struct Header {
     block: ir::Block,
     /// Each parameter's position among the live registers, and its type.
     parameters: Vec<(usize, ir::Type)>,
+    /// What a jump back to it takes from the budget.
+    cost: u64,
 }
 
 impl Translator<'_> {
@@ -76,9 +78,9 @@ impl Translator<'_> {
         }
         let Some(header) = self.headers[target].clone() else { return self.missed_loops.push(target) };
         let budget = self.get(BUDGET);
-        let has_budget = self.b.compare(IntCC::NotEqual, budget, long(0));
+        let has_budget = self.b.compare(IntCC::UnsignedGreaterThanOrEqual, budget, long(header.cost));
         self.fail_unless(has_budget, Cause::Budget, long(0));
-        edge.slots[BUDGET] = Slot::Held(self.b.sub(budget, long(1)));
+        edge.slots[BUDGET] = Slot::Held(self.b.sub(budget, long(header.cost)));
         edge.from = self.b.block;
         self.finish_edge(&edge, &header, live);
     }
@@ -116,7 +118,8 @@ impl Translator<'_> {
             return true;
         }
 
-        let mut header = Header { block: self.b.new_block(), parameters: Vec::new() };
+        let cost = repeated.as_ref().map_or(0, |repeated| repeated.cost);
+        let mut header = Header { block: self.b.new_block(), parameters: Vec::new(), cost };
         for (position, &register) in live.iter().enumerate() {
             let slots = || edges.iter().map(|edge| edge.slots[position]);
             let computed = slots().find(|slot| slot.range().constant().is_none());

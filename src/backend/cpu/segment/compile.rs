@@ -10,10 +10,10 @@ use crate::error::{Context, Result, ensure};
 use crate::ptx::{self, GLOBAL_BASE, Kernel, Program};
 use crate::warp::{self, ArrayOperation, Operation, Segment};
 
-/// Far more than fits in a control period, and used up by an endless loop in under a second or so.
-const DEFAULT_LOOP_BUDGET: u64 = 100_000_000;
+/// Far more than fits in a control period, and used up by an endless loop within a few seconds.
+const DEFAULT_LOOP_BUDGET: u64 = 200_000_000;
 
-/// What each operation in a recorded `while` takes from the budget at least, for each turn.
+/// What an operation in a recorded `while` takes from the budget at least, for each turn.
 const LEAST_OPERATION_COST: u64 = 16;
 
 /// How many launches of one kernel get code of their own. Later ones read their arguments as they run, and share code.
@@ -68,16 +68,13 @@ impl SegmentCompiler {
                     otherwise: self.steps(otherwise, memory_bytes)?,
                 },
                 Operation::While { condition, ref body } => {
-                    let inside = warp::flatten(body);
-                    let cost = inside
-                        .iter()
-                        .map(|operation| operation.work().max(LEAST_OPERATION_COST))
-                        .fold(1, u64::saturating_add);
-                    let name = match inside.iter().find(|operation| matches!(operation, Operation::Launch(_))) {
+                    let is_launch = |operation: &&Operation| matches!(operation, Operation::Launch(_));
+                    let name = match warp::flatten(body).into_iter().find(is_launch) {
                         Some(launch) => format!("the recorded 'while' around kernel '{}'", launch.name()),
                         None => "a recorded 'while'".into(),
                     };
-                    Step::While { condition, body: self.steps(body, memory_bytes)?, cost, name }
+                    let body = self.steps(body, memory_bytes)?;
+                    Step::While { condition, cost: cost(&body), body, name }
                 }
             })
         };
@@ -124,7 +121,12 @@ impl SegmentCompiler {
         };
         refuse_handles(&kernel, program, &arguments)?;
         module.time += start.elapsed();
-        Ok(Step::Launch { name: launch.name.clone(), kernel, arguments })
+        Ok(Step::Launch {
+            name: launch.name.clone(),
+            kernel,
+            arguments,
+            cost: launch.threads.saturating_mul(program.thread_cost()),
+        })
     }
 }
 
@@ -141,6 +143,17 @@ fn refuse_handles(kernel: &Kernel, program: &Program, arguments: &[u8]) -> Resul
         ensure!(!holds_handle, Unsupported, "argument {index} holds {}", warp::HANDLE);
     }
     Ok(())
+}
+
+/// What one pass over these steps takes from the budget, beyond the turns of the loops in them. Never zero.
+fn cost(steps: &[Step]) -> u64 {
+    let of = |step: &Step| match step {
+        Step::Launch { cost, .. } => *cost,
+        Step::Array(operation) => operation.elements() as u64,
+        Step::If { then, otherwise, .. } => cost(then).max(cost(otherwise)),
+        Step::While { .. } => 0,
+    };
+    steps.iter().map(|step| of(step).max(LEAST_OPERATION_COST)).fold(1, u64::saturating_add)
 }
 
 fn scratch_bytes(steps: &[Step]) -> usize {

@@ -29,6 +29,7 @@ enum Step {
         name: String,
         kernel: Arc<Kernel>,
         arguments: Vec<u8>,
+        cost: u64,
     },
     Array(ArrayOperation),
     If {
@@ -77,7 +78,7 @@ impl CompiledSegment {
 impl Run<'_> {
     fn step(&mut self, step: &Step) -> Result<(), Status> {
         match step {
-            Step::Launch { name, kernel, arguments } => kernel
+            Step::Launch { name, kernel, arguments, .. } => kernel
                 .run(arguments, self.memory, self.scratch, &mut self.budget, self.log)
                 .map_err(|fault| self.message.fail(Status::TickFailed, format_args!("kernel '{name}' {fault}"))),
             Step::Array(operation) => arrays::run(operation, self.memory, self.scratch, self.message),
