@@ -178,6 +178,8 @@ impl Loop {
             return Ok(());
         }
         let (running, wishes) = (self.claim()?, self.wishes.clone());
+        // An earlier thread may have stopped itself.
+        self.stop();
         self.shared.stops.store(false, Ordering::Relaxed);
         // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to find.
         let started = Arc::new(OnceLock::new());

@@ -13,10 +13,7 @@ const SHORTEST_SLEEP_NS: i64 = 10_000;
 impl Ticker {
     /// Runs on the monotonic clock until it is told to stop. A tick that has begun is released first.
     pub fn run(&mut self) {
-        let start = monotonic_ns();
-        self.instance.warm();
-        self.last_compute = monotonic_ns() - start;
-        self.fresh_since = None;
+        self.last_compute = self.instance.time_warming();
         self.begin(monotonic_ns() + self.shared.schedule.lead);
         loop {
             match self.phase {
@@ -46,7 +43,7 @@ impl Ticker {
             match due {
                 Some(due) if due - lead - now < SHORTEST_SLEEP_NS => {
                     self.wake_delay = has_slept.then_some(now - (due - lead)).or(self.wake_delay);
-                    self.stay_busy(due, !self.is_paused);
+                    self.stay_busy(due, true);
                     return true;
                 }
                 _ => self.shared.bell.sleep(rings, due.map(|due| due - lead)),
@@ -64,7 +61,7 @@ impl Ticker {
             self.shared.bell.sleep(self.shared.bell.rings(), Some(wake));
             self.wake_delay = warming.map(|_| monotonic_ns() - wake);
         }
-        self.stay_busy(due, warming.is_some() && !self.is_paused);
+        self.stay_busy(due, warming.is_some());
     }
 
     /// Keeps the processor until a time, repeating the tick on scratch state for as long as a repeat fits.
@@ -73,6 +70,7 @@ impl Ticker {
         if start >= until {
             return;
         }
+        let warms = warms && !self.is_paused && self.instance.fault().is_none();
         let (mut now, mut cost, mut least) = (start, self.last_compute, i64::MAX);
         while warms && now + cost + cost / 4 + 500 < until {
             self.instance.warm();
@@ -90,7 +88,7 @@ impl Ticker {
     /// A latch at `target` itself waits for the next call, so that the caller can first write that moment's inputs.
     pub fn advance_to(&mut self, target: i64) {
         let start = self.shared.time.now();
-        if self.next_latch.is_none() {
+        if !self.has_begun {
             self.begin(start);
         }
         loop {

@@ -43,8 +43,8 @@ pub(super) enum Command {
 /// Something that the loop exchanges with what it has.
 pub(super) enum Parcel {
     Guards(Arc<Armed>),
-    /// The guards are those that the instance is to run with.
-    Instance(Box<Instance>, Arc<Armed>),
+    /// An instance, the guards that it is to run with, and about how many nanoseconds its tick takes.
+    Instance(Box<Instance>, Arc<Armed>, i64),
     Writer(Option<Inbox>),
     /// A place among the readers, its new holder, and empty places enough to include it.
     Reader(usize, Option<Outbox>, Vec<Option<Outbox>>),
@@ -82,7 +82,8 @@ impl Ticker {
         }
         if was_held {
             // Time spent holding on purpose counts against no guard.
-            (self.fresh_since, self.misses_in_a_row) = (None, 0);
+            self.fresh_since = self.fresh_since.map(|_| self.shared.time.now());
+            self.misses_in_a_row = 0;
         }
         Ok(())
     }
@@ -90,7 +91,8 @@ impl Ticker {
     fn unpack(&mut self, parcel: &mut Parcel) {
         match parcel {
             Parcel::Guards(guards) => self.instance.exchange_guards(guards),
-            Parcel::Instance(instance, guards) => {
+            Parcel::Instance(instance, guards, cost) => {
+                self.last_compute = *cost;
                 instance.set_time(Some(self.shared.time.now()));
                 instance.exchange_guards(guards);
                 instance.take_over(&mut self.instance);

@@ -107,7 +107,7 @@ impl Loop {
 
     /// Asks for the guard settings to be replaced before the next tick.
     pub fn set_guards(&self, guards: &Guards) -> Result<Ticket> {
-        let guards = guards.arm(self.pipeline(), true)?;
+        let guards = guards.arm_for_loop(self.pipeline(), self.shared.schedule.period)?;
         let mut setup = lock(&self.setup);
         let ticket = self.post(&mut setup, Parcel::Guards(Arc::clone(&guards))).map_err(busy)?;
         setup.guards = guards;
@@ -135,11 +135,13 @@ impl Loop {
         let mut setup = lock(&self.setup);
         let guards = Arc::clone(if instance.armed().is_custom { instance.armed() } else { &setup.guards });
         setup.collectors.push(Arc::downgrade(&instance.collector()));
-        let instance = Box::new(place.take().expect("it was there above"));
-        let ticket = self.post(&mut setup, Parcel::Instance(instance, Arc::clone(&guards))).map_err(|parcel| {
-            *place = into_instance(parcel);
-            busy(())
-        })?;
+        let mut instance = Box::new(place.take().expect("it was there above"));
+        let cost = instance.time_warming();
+        let ticket =
+            self.post(&mut setup, Parcel::Instance(instance, Arc::clone(&guards), cost)).map_err(|parcel| {
+                *place = into_instance(parcel);
+                busy(())
+            })?;
         setup.guards = guards;
         Ok(ticket)
     }
@@ -171,7 +173,7 @@ fn open(parcel: Arc<Mutex<Parcel>>) -> Parcel {
 }
 
 fn into_instance(parcel: Parcel) -> Option<Instance> {
-    if let Parcel::Instance(instance, _) = parcel { Some(*instance) } else { None }
+    if let Parcel::Instance(instance, ..) = parcel { Some(*instance) } else { None }
 }
 
 fn busy<T>(_: T) -> crate::Error {

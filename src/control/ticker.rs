@@ -61,10 +61,11 @@ pub(super) struct Ticker {
     /// The latch time from which the outputs age, for the guard that latches.
     pub fresh_since: Option<i64>,
     pub misses_in_a_row: u32,
+    pub has_begun: bool,
     pub is_paused: bool,
     /// How late the thread woke for the coming tick, if it slept.
     pub wake_delay: Option<i64>,
-    /// How long the last tick took.
+    /// How long the last good tick took, and so how long a repeat for warming may take.
     pub last_compute: i64,
 }
 
@@ -87,6 +88,7 @@ impl Ticker {
             last_latch: None,
             fresh_since: None,
             misses_in_a_row: 0,
+            has_begun: false,
             is_paused: false,
             wake_delay: None,
             last_compute: 0,
@@ -97,8 +99,11 @@ impl Ticker {
         }
     }
 
-    /// Fixes the first latch, at `earliest` or on the epoch's first beat from then on.
+    /// Starts the blends, and fixes the first latch, at `earliest` or on the epoch's first beat from then on.
     pub fn begin(&mut self, earliest: i64) {
+        self.instance.set_time(Some(self.shared.time.now()));
+        self.instance.start_blends();
+        self.has_begun = true;
         let schedule = self.shared.schedule;
         self.next_latch = schedule.beat().map(|period| {
             let epoch = schedule.epoch.unwrap_or(earliest);
@@ -230,7 +235,9 @@ impl Ticker {
         let done = self.shared.time.now();
 
         turn.timing.compute_ns = done - turn.latched;
-        self.last_compute = turn.timing.compute_ns;
+        if result.is_ok() {
+            self.last_compute = turn.timing.compute_ns;
+        }
         self.shared.meters.missed_deadlines.add(is_late.into());
         self.shared.meters.failed_ticks.add(result.is_err().into());
         if let (Some(period), Some(next)) = (schedule.beat(), &mut self.next_latch) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Armed, Instance};
 use crate::error::Status;
-use crate::telemetry::Collector;
 use crate::telemetry::record::Kind;
+use crate::telemetry::{Collector, monotonic_ns};
 
 impl Instance {
     /// The number of the next tick.
@@ -43,6 +43,19 @@ impl Instance {
         if let Err(cause) = self.bindings.set(0).deliver(&self.output_packing, outputs, status, |_| true) {
             self.fail_on(cause);
         }
+    }
+
+    pub(crate) fn start_blends(&mut self) {
+        self.settle();
+        self.state.restart_blends();
+        self.record_change(Kind::Start);
+    }
+
+    /// How many nanoseconds one warming takes.
+    pub(crate) fn time_warming(&mut self) -> i64 {
+        let start = monotonic_ns();
+        self.warm();
+        monotonic_ns() - start
     }
 
     /// Takes the place of an instance with the same ports, between two ticks.

@@ -315,17 +315,21 @@ impl Guards {
         Ok(self)
     }
 
-    /// Prepares the settings for a pipeline. `has_clock` says that a loop will supply the period.
-    pub(crate) fn arm(&self, pipeline: &Pipeline, has_clock: bool) -> Result<Arc<Armed>> {
-        ensure_same_ports(pipeline, &self.pipeline).at("the guards were made for a pipeline with other ports")?;
+    /// Prepares the settings for an instance that is stepped.
+    pub(crate) fn arm(&self, pipeline: &Pipeline) -> Result<Arc<Armed>> {
+        let armed = self.arm_for_loop(pipeline, None)?;
         ensure!(
-            has_clock
-                || self.settings.period_ns.is_some()
-                || !self.settings.outputs.iter().any(OutputGuards::needs_period),
+            self.settings.period_ns.is_some() || !self.settings.outputs.iter().any(OutputGuards::needs_period),
             InvalidArgument,
             "rate limits and blends need a period, and the pipeline gives no frequency; set the guards' period"
         );
-        Ok(Armed::new(self.settings.clone(), true))
+        Ok(armed)
+    }
+
+    /// Prepares the settings for a loop. Its period also serves if the instance is later stepped.
+    pub(crate) fn arm_for_loop(&self, pipeline: &Pipeline, period_ns: Option<i64>) -> Result<Arc<Armed>> {
+        ensure_same_ports(pipeline, &self.pipeline).at("the guards were made for a pipeline with other ports")?;
+        Ok(Armed::new(Settings { period_ns: self.settings.period_ns.or(period_ns), ..self.settings.clone() }, true))
     }
 }
 

@@ -147,7 +147,7 @@ impl Instance {
 
     /// Replaces the guard settings.
     pub fn set_guards(&mut self, guards: &Guards) -> Result<()> {
-        self.exchange_guards(&mut guards.arm(&self.pipeline, false)?);
+        self.exchange_guards(&mut guards.arm(&self.pipeline)?);
         Ok(())
     }
 

@@ -49,6 +49,8 @@ pub(super) struct Recording {
     snapshot_interval: u64,
     /// 0 asks for a snapshot before the next tick.
     ticks_to_snapshot: u64,
+    /// Whether a record has been lost since the last snapshot.
+    has_gap: bool,
     has_started: bool,
     has_warned: bool,
     /// The tick in progress, and its inputs as they were latched.
@@ -82,6 +84,7 @@ impl Instance {
             recorder: Recorder::start(name, file, queue_bytes, input_signals, output_signals)?,
             snapshot_interval: options.snapshot_interval,
             ticks_to_snapshot: 0,
+            has_gap: false,
             has_started: false,
             has_warned: false,
             tick: Tick::default(),
@@ -123,13 +126,16 @@ impl Instance {
         };
         // The first record waits until now, when it is known whose clock the times are on.
         let start = (!std::mem::replace(&mut recording.has_started, true)).then_some(Kind::Start);
-        for kind in start.into_iter().chain(Some(kind).filter(|&kind| start.is_none() || kind != Kind::Snapshot)) {
+        for kind in start
+            .into_iter()
+            .chain(Some(kind).filter(|&kind| start.is_none() || !matches!(kind, Kind::Start | Kind::Snapshot)))
+        {
             let is_queued = recording.recorder.push(kind, time_ns, self.change_bytes(), |put| {
                 put(bytemuck::bytes_of(&change));
                 put(&self.guards.json);
                 self.save_in_parts(put);
             });
-            recording.ticks_to_snapshot = if is_queued { recording.snapshot_interval } else { 0 };
+            (recording.ticks_to_snapshot, recording.has_gap) = (recording.snapshot_interval, !is_queued);
         }
         self.recording = Some(recording);
     }
@@ -137,7 +143,7 @@ impl Instance {
     /// Notes the latched inputs, before any guard has touched them.
     pub(super) fn record_latch(&mut self) {
         let is_due = |recording: &Recording| {
-            recording.ticks_to_snapshot == 0 && recording.recorder.has_room(self.change_bytes())
+            (recording.ticks_to_snapshot == 0 || recording.has_gap) && recording.recorder.has_room(self.change_bytes())
         };
         if self.recording.as_deref().is_some_and(is_due) {
             self.record_change(Kind::Snapshot);
@@ -165,13 +171,19 @@ impl Instance {
 
     /// Queues the tick that has just been concluded.
     pub(crate) fn record_tick(&mut self, latch_ns: i64, timing: Timing) {
+        let change_bytes = if self.recording.is_some() { self.change_bytes() } else { 0 };
         let Some(recording) = &mut self.recording else { return };
         let tick = Tick { timing, has_outputs: self.state.progress.is_ready.into(), ..recording.tick };
         let parts = [bytemuck::bytes_of(&tick), &recording.inputs, &self.state.outputs];
         let body_bytes = parts.iter().map(|part| part.len()).sum();
-        let is_queued =
-            recording.recorder.push(Kind::Tick, latch_ns, body_bytes, |put| parts.into_iter().for_each(put));
-        recording.ticks_to_snapshot = if is_queued { recording.ticks_to_snapshot.saturating_sub(1) } else { 0 };
+        // After a gap, ticks must not take the room of the snapshot that makes them replayable.
+        let is_queued = if recording.has_gap && recording.recorder.could_hold(change_bytes) {
+            recording.recorder.skip()
+        } else {
+            recording.recorder.push(Kind::Tick, latch_ns, body_bytes, |put| parts.into_iter().for_each(put))
+        };
+        recording.ticks_to_snapshot = recording.ticks_to_snapshot.saturating_sub(1);
+        recording.has_gap |= !is_queued;
 
         let has_failed = recording.recorder.statistics().has_failed;
         if (has_failed || !is_queued) && !std::mem::replace(&mut recording.has_warned, true) {

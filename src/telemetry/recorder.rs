@@ -77,15 +77,26 @@ impl Recorder {
         fill: impl FnOnce(&mut dyn FnMut(&[u8])),
     ) -> bool {
         let header = Header { kind: kind as u64, sequence: self.sequence, time_ns, body_bytes: body_bytes as u64 };
-        self.sequence += 1;
         if !self.has_room(body_bytes) {
-            self.overflows += 1;
-            return false;
+            return self.skip();
         }
+        self.sequence += 1;
         let mut put = |part: &[u8]| self.queue.push_entire_slice(part).expect("the room was checked");
         put(bytemuck::bytes_of(&header));
         fill(&mut put);
         true
+    }
+
+    /// Counts a record as dropped. Returns false, as [`Recorder::push`] then does.
+    pub fn skip(&mut self) -> bool {
+        self.sequence += 1;
+        self.overflows += 1;
+        false
+    }
+
+    /// Whether there would be room, were the queue empty.
+    pub fn could_hold(&self, body_bytes: usize) -> bool {
+        self.queue.buffer().capacity() >= size_of::<Header>() + body_bytes
     }
 
     pub fn has_room(&self, body_bytes: usize) -> bool {

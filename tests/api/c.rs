@@ -9,6 +9,9 @@ use spinal::{Instance, Pipeline, Tensor, Trace};
 use crate::common::{corpus, data, root, skip, succeed};
 use crate::probe::{assert_says, spoil_tiny_trace};
 
+/// Cargo's LD_LIBRARY_PATH may lead to a library from an earlier build, so the path in a program must come before it.
+const OWN_PATH_FIRST: &str = "-Wl,--disable-new-dtags";
+
 /// Cargo builds the libraries beside the test programs.
 pub fn libraries() -> PathBuf {
     std::env::current_exe().unwrap().parent().unwrap().into()
@@ -29,7 +32,7 @@ pub fn compiler(name: &str) -> Command {
 /// Builds a program against the shared library, which is left out if the program only opens it.
 pub fn build(source: &Path) -> PathBuf {
     let program = scratch(source.file_stem().unwrap().to_str().unwrap()).join("program");
-    let links = ["-Wl,--as-needed", "-lspinal", "-lm", "-ldl", "-pthread", "-rdynamic"];
+    let links = [OWN_PATH_FIRST, "-Wl,--as-needed", "-lspinal", "-lm", "-ldl", "-pthread", "-rdynamic"];
     let folder = libraries().display().to_string();
     succeed(
         compiler("cc")
@@ -138,7 +141,7 @@ fn the_examples_build_with_cmake_and_are_clean_under_valgrind() {
             .arg(root().join("examples-c"))
             .arg("-B")
             .arg(&folder)
-            .args([&libraries, "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-S"]),
+            .args([&libraries, &format!("-DCMAKE_EXE_LINKER_FLAGS=-Wl,-S {OWN_PATH_FIRST}")]),
     );
     succeed(make.arg("--build").arg(&folder));
     for (example, pipeline, count, expected) in [

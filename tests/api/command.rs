@@ -70,6 +70,7 @@ fn bad_input_exits_2_with_one_clear_message() {
         ("run DATA/tiny --record TEMP/absent/file", "cannot create the recording"),
         ("run DATA/tiny --record /dev/full", "No space left"),
         ("run DATA/tiny --cpu 1023 --require-real-time", "cpuset"),
+        ("bench DATA/tiny --priority 5", "need --rate"),
         ("bench DATA/tiny --ticks 0", "--ticks"),
         ("bench DATA/tiny --cold --baseline TEMP/cut", "make a baseline"),
         ("profile DATA/tiny --kind other", "kernel, copy, fill, network"),

@@ -283,6 +283,23 @@ fn a_swap_misses_no_tick_keeps_the_guards_and_hands_back_the_old_instance() {
 }
 
 #[test]
+fn a_loop_blends_in_an_instance_that_has_run_before() {
+    let mut robot = guarded(|guards| guards.blend(TARGET, ms(40), Some(All(0.0))));
+    assert_eq!([(); 2].map(|()| target(&mut robot, [4.0; 3])[0]), [2.0, 4.0]);
+    assert_eq!(Rig::of(robot).period(4.0), (Ok(()), 2.0));
+}
+
+#[test]
+fn ticks_that_keep_failing_after_a_clear_latch_again() {
+    let mut rig = with_safe_values(|guards| Ok(guards.max_output_age(ms(44), Action::Latch)));
+    rig.period(1.0).0.unwrap();
+    rig.ask(Request::Trip);
+    rig.ask(Request::Clear);
+    assert_eq!((rig.period(f32::NAN).0, rig.cause()), (Err(Status::NonFinite), None));
+    assert_eq!((rig.wait(60).0, rig.cause()), (Err(Status::Faulted), Some(Cause::StaleOutput)));
+}
+
+#[test]
 fn a_triggered_loop_ticks_once_for_each_trigger_that_it_has_time_for() {
     let robot = guarded(|guards| guards.rate_limit(TARGET, All(1000.0), Action::Clamp));
     let mut rig = Rig::new(robot, LoopOptions::new().triggered(true).latency(ms(2)));

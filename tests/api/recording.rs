@@ -121,7 +121,7 @@ fn a_full_queue_drops_records_and_the_rest_replays() {
     }
     robot.stop_recording().unwrap();
     let report = replay(&path).unwrap();
-    assert!(report.passed() && (50..ticks).contains(&report.ticks), "{report:?}");
+    assert!(report.passed() && (30..ticks).contains(&report.ticks) && report.notes.len() == 1, "{report:?}");
 }
 
 #[test]

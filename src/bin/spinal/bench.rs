@@ -9,7 +9,7 @@ use crate::inputs::{Otherwise, Robot, TraceFlag};
 use crate::loading::{Loading, positive};
 use crate::output::{Output, Table, microseconds, milliseconds, progress, show};
 use crate::run::Pacing;
-use crate::{Result, cold};
+use crate::{Failure, Result, cold};
 
 const DEFAULT_TICKS: u64 = 10_000;
 /// Without `--ticks`, a slow pipeline or a low rate stops after this long.
@@ -45,6 +45,9 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, output: Output, started: cold::Start) -> Result {
+    if arguments.rate.is_none() && arguments.pacing != Pacing::default() {
+        return Err(Failure::input("the loop's options need --rate"));
+    }
     if arguments.cold {
         return cold::main(arguments, output, started);
     }

@@ -42,7 +42,7 @@ pub struct Arguments {
     pacing: Pacing,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "The loop")]
 pub struct Pacing {
     /// Release the outputs this long after the latch [default: as soon as they are ready]

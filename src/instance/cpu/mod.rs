@@ -3,6 +3,7 @@
 mod shaping;
 
 use std::fmt;
+use std::hint::black_box;
 use std::ops::Range;
 
 use self::shaping::Shaping;
@@ -113,21 +114,13 @@ impl Executor {
         state: &mut State,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
     ) -> Result<(), Breach> {
-        let memory = self.machine.memory_mut();
-        let mut remembers = false;
-        for (input, (slot, guard)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
-            let values = &mut memory[slot.memory.clone()];
-            remembers |= guard.non_finite == Action::Clamp;
-            if guard.non_finite != Action::Off && !slot.dtype.all_finite(values) {
-                let last = state.progress.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
-                let repaired = repair(slot.dtype, values, last, Cause::NonFiniteInput, guard.non_finite);
-                state.clamps += repaired.map_err(|breach| breach.port(input))?;
-            }
+        if !self.inputs_pass(guards) {
+            self.repair_inputs(guards, state)?;
         }
-        state.progress.has_accepted = remembers;
-        if remembers {
+        state.progress.has_accepted = guards.inputs.iter().any(|guard| guard.non_finite == Action::Clamp);
+        if state.progress.has_accepted {
             for slot in &self.inputs {
-                state.accepted[slot.packed.clone()].copy_from_slice(&memory[slot.memory.clone()]);
+                state.accepted[slot.packed.clone()].copy_from_slice(&self.machine.memory()[slot.memory.clone()]);
             }
         }
 
@@ -135,6 +128,28 @@ impl Executor {
         self.segments_changed =
             result.as_ref().map_or_else(|failure| failure.segments_changed, |()| !self.spare.is_empty());
         result.map_err(|_| Breach::new(Cause::FailedTick, guards.failed_tick))
+    }
+
+    // Not inlined, here and in `stage`, so that warming runs the very code that a tick does.
+    #[inline(never)]
+    fn inputs_pass(&self, guards: &Settings) -> bool {
+        let memory = self.machine.memory();
+        let mut inputs = self.inputs.iter().zip(&guards.inputs);
+        inputs
+            .all(|(slot, guard)| guard.non_finite == Action::Off || slot.dtype.all_finite(&memory[slot.memory.clone()]))
+    }
+
+    #[cold]
+    fn repair_inputs(&mut self, guards: &Settings, state: &mut State) -> Result<(), Breach> {
+        for (input, (slot, guard)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
+            let values = &mut self.machine.memory_mut()[slot.memory.clone()];
+            if guard.non_finite != Action::Off && !slot.dtype.all_finite(values) {
+                let last = state.progress.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
+                let repaired = repair(slot.dtype, values, last, Cause::NonFiniteInput, guard.non_finite);
+                state.clamps += repaired.map_err(|breach| breach.port(input))?;
+            }
+        }
+        Ok(())
     }
 
     /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the outputs.
@@ -157,7 +172,7 @@ impl Executor {
 
     /// Leaves the shaped outputs in `staged`. Returns how many values were clamped, and whether the feedback can be
     /// taken as it is.
-    #[inline]
+    #[inline(never)]
     fn stage(&mut self, guards: &Settings, state: &State, period_ns: i64) -> Result<(u64, bool), Breach> {
         let memory = self.machine.memory();
         let mut clamps = 0;
@@ -204,10 +219,12 @@ impl Executor {
         result
     }
 
-    /// Brings the code and data of a tick into the caches, those of the output guards included.
+    /// Brings the code and data of a tick into the caches, those of the guards included.
     pub fn warm(&mut self, guards: &Settings, state: &State) {
+        black_box(self.inputs_pass(guards));
+        black_box((self.held.first().copied(), state.outputs.first().copied()));
         if self.rehearse(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
-            let _ = std::hint::black_box(self.stage(guards, state, 1));
+            let _ = black_box(self.stage(guards, state, 1));
         }
     }
 
