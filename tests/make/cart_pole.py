@@ -5,6 +5,7 @@ import torch
 from leapp import InputKindEnum as In
 from leapp import OutputKindEnum as Out
 from leapp import TensorSemantics, annotate
+
 from pipeline import Pipeline
 
 # As in cart_pole.xml, in kilograms and metres.

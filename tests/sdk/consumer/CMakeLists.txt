@@ -1,0 +1,21 @@
+# A user's project. Each program takes the path of the rig's cart-pole pipeline, and prints "ok".
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES ${LANGUAGE})
+
+if(GIT_URL)
+    include(FetchContent)
+    FetchContent_Declare(spinal GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
+    FetchContent_MakeAvailable(spinal)
+else()
+    find_package(spinal 0.1 REQUIRED)
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(source_C program.c)
+set(source_CXX program.cpp)
+add_library(program OBJECT ${source_${LANGUAGE}})
+target_link_libraries(program PRIVATE spinal::spinal)
+add_executable(with_shared $<TARGET_OBJECTS:program>)
+target_link_libraries(with_shared PRIVATE spinal::spinal)
+add_executable(with_static $<TARGET_OBJECTS:program>)
+target_link_libraries(with_static PRIVATE spinal::static)

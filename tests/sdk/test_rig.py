@@ -1,0 +1,89 @@
+"""The MuJoCo rig, built from the sources that an install holds."""
+
+import sys
+
+import pytest
+from support import ROOT, WARNINGS, attempt, cart_pole, cmake, corpus, run
+
+FELL, USAGE, FAULT = 1, 2, 3
+
+
+@pytest.fixture(scope="module")
+def rig(prefix, tmp_path_factory):
+    """Runs the rig, checks its exit code, and returns its report."""
+    options = {"CMAKE_PREFIX_PATH": prefix, "Python3_EXECUTABLE": sys.executable, "CMAKE_C_FLAGS": WARNINGS}
+    build = cmake(prefix / "share/spinal/examples-c/hil_mujoco", tmp_path_factory.mktemp("rig"), **options)
+
+    def simulate(*arguments, exits=0):
+        result = attempt(build / "hil_mujoco", *arguments, timeout=300)
+        assert result.returncode == exits, result.stdout + result.stderr
+        return dict(line.split(": ") for line in result.stdout.splitlines()) | {"log": result.stderr}
+
+    return simulate
+
+
+def number(report, name):
+    return float(report[name].split()[0])
+
+
+def g1():
+    scene = corpus() / "scenes/g1/scene_mjx_feetonly_flat_terrain.xml"
+    return ["--scene", scene, "--pipeline", corpus() / "policies/agile-g1", "--command=0.5,0,0", "--seconds=10"]
+
+
+def test_the_g1_walks(rig):
+    report = rig(*g1())
+    assert report["time"] == "10.00 s" and number(report, "distance") > 3 and number(report, "lowest height") > 0.68
+
+
+def test_the_g1_falls_with_60_ms_of_delay(rig):
+    assert rig(*g1(), "--delay-ms=60", exits=FELL)["outcome"] == "fell"
+
+
+def test_the_cart_balances_and_follows_its_command(rig):
+    report = rig("--command=0.3,0,0")
+    assert number(report, "distance") == pytest.approx(3, abs=0.1) and number(report, "lowest height") > 0.59
+    assert (report["ticks"], report["failed ticks"]) == ("500", "0")
+
+
+def test_the_pole_falls_with_delay(rig):
+    assert number(rig("--delay-ms=200", exits=FELL), "time") < 2
+
+
+def test_nan_skips_ticks_and_never_reaches_the_drives(rig):
+    report = rig("--nan=0.1")
+    assert 25 < number(report, "failed ticks") < 75 and "NaN" in report["log"] and "MuJoCo" not in report["log"]
+    assert rig("--nan=0.1") == report != rig("--nan=0.1", "--seed=1")
+    rig("--nan=1", exits=FELL)
+
+
+def test_short_dropouts_pass_and_a_long_one_trips_the_guard(rig):
+    assert "fault" not in rig("--dropouts=0.1")
+    report = rig("--dropouts=0.9", exits=FELL)
+    assert "fault" in report and "maximum age" in report["log"]
+    rig("--dropouts=0.5", "--max-age-ms=10", "--seconds=0.2", exits=FAULT)
+
+
+def test_real_time_ticks_on_the_loops_own_thread(rig, prefix, tmp_path):
+    # A busy machine may keep the loop from its ticks, so the height and the sensors' age are not judged.
+    recording = tmp_path / "run.mcap"
+    report = rig("--real-time", "--seconds=1", "--base=cart", "--max-age-ms=60000", "--record", recording)
+    assert number(report, "ticks") > 0
+    run(prefix / "bin/spinal", "verify", cart_pole(prefix), "--trace", recording)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--pipeline", ROOT / "tests/data/quadruped"], "FL_hip"),
+        (["--pipeline", ROOT / "tests/data/tiny"], "--rate"),
+        (["--pipeline", ROOT / "tests/data/tiny", "--rate=50"], "no sensor for input 'policy/obs'"),
+        (["--scene", "no-such.xml"], "no-such.xml"),
+        (["--keyframe=sit"], "no keyframe 'sit'"),
+        (["--nan=2"], "from 0 to 1"),
+        (["--command=1"], "three numbers"),
+        (["--fast"], "--help"),
+    ],
+)
+def test_mistakes_are_explained(rig, arguments, words):
+    assert words in rig(*arguments, exits=USAGE)["log"]
