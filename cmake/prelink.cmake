@@ -22,5 +22,11 @@ if(PROFILE STREQUAL "release")
 endif()
 # Section groups are dissolved, or the program's linker would swap ours for another Rust library's of the same name.
 run("${LINKER}" -r --gc-sections --force-group-allocation ${strip} ${roots} "${ARCHIVE}" -o "${SHARED_OBJECT}")
-run("${OBJCOPY}" ${globals} --remove-section=.llvmbc --remove-section=.llvmcmd "${SHARED_OBJECT}")
+# The linker leaves in the imports of the code that it dropped, and makes the weak ones strong. Some are of a newer
+# glibc, and would fail a program's link.
+execute_process(COMMAND "${NM}" --target=elf64-little --undefined-only --portability "${SHARED_OBJECT}"
+                OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "[^ \n]+ U" imports "${symbols}")
+list(TRANSFORM imports REPLACE "(.*) U" "--strip-unneeded-symbol=\\1")
+run("${OBJCOPY}" ${globals} ${imports} --remove-section=.llvmbc --remove-section=.llvmcmd "${SHARED_OBJECT}")
 run("${OBJCOPY}" --localize-symbol=RegisterCustomOps "${SHARED_OBJECT}" "${STATIC_OBJECT}")

@@ -82,7 +82,8 @@ std::string Node::resolve(const std::string &topic) const {
 }
 
 void Node::log(int severity, const std::string &line) const {
-    rcutils_log(nullptr, severity, rcl_node_get_logger_name(&node_), "%s", plain(line).c_str());
+    static const rcutils_log_location_t NOWHERE = {"", "", 0};
+    rcutils_log(&NOWHERE, severity, rcl_node_get_logger_name(&node_), "%s", plain(line).c_str());
 }
 
 void Node::add_subscription(const std::string &topic, const rmw_qos_profile_t &qos,
