@@ -15,6 +15,7 @@ impl Value {
         if fractions.iter().all(|&fraction| fraction == 0.0) {
             return Ok(below);
         }
+        ensure!(self.dtype.is_float(), Unsupported, "integers cannot be interpolated; convert them to floats first");
         let above = self.take_known(axis, places.iter().map(|place| place.ceil() as usize))?;
         let shape = [vec![len], vec![1; self.rank() - axis - 1]].concat();
         below.in_wide_type(|below| {
