@@ -148,6 +148,10 @@ fn what_is_not_understood_is_refused_by_name() {
     assert_refused(extended.load(), Status::Unsupported, &["'ceiling'", ONNX]);
     let training = archive().edit_node("dropout", |node| node["inputs"][2]["arg"]["as_bool"] = true.into());
     assert_refused(training.load(), Status::Unsupported, &["aten.dropout", "eval()"]);
+    let varying = Archive::fixture("assignments").edit_node("index_put", |node| {
+        node["inputs"].as_array_mut().unwrap().push(json!({"name": "accumulate", "arg": {"as_bool": true}}));
+    });
+    assert_refused(varying.load(), Status::Unsupported, &["depends on the inputs", ONNX]);
     let newer = archive().edit(GRAPH, |json| json["schema_version"]["major"] = 9.into());
     assert_refused(newer.load(), Status::Unsupported, &["version is 9", ONNX]);
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from programs import INPUTS, PROGRAMS, Batched
+from programs import INPUTS, PROGRAMS, Attention, Batched
 from safetensors.numpy import save_file
 
 TICKS = 3
@@ -67,7 +67,9 @@ def main() -> None:
     for kind in PROGRAMS:
         name = kind.__name__.lower()
         if not arguments.programs or name in arguments.programs:
-            for suffix, dialect in list(DIALECTS.items())[: 4 if arguments.all_dialects else 2]:
+            # Only attention has operators of its own in a strict export.
+            count = 4 if arguments.all_dialects else 3 if kind is Attention else 2
+            for suffix, dialect in list(DIALECTS.items())[:count]:
                 export(kind, arguments.folder / f"{name}{suffix}", *dialect)
 
 

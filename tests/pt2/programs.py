@@ -134,6 +134,15 @@ class Indexing(nn.Module):
         # fmt: on
 
 
+class Assignments(nn.Module):
+    """`x[key] = number` as LEAPP records it: through the positions that the key selects."""
+
+    def forward(self, x: Tensor, s: Tensor, mask: Tensor, index: Tensor) -> Results:
+        positions = torch.arange(12).reshape(3, 4)
+        chosen = [positions[mask], positions[mask[:, 0]], positions[1:, mask[0]], positions[index]]
+        return [x.reshape(-1).index_put((each.reshape(-1),), s.reshape(-1)).reshape(3, 4) for each in chosen]
+
+
 class Reductions(nn.Module):
     def forward(self, x: Tensor, y: Tensor, v: Tensor, s: Tensor, cube: Tensor, mask: Tensor) -> Results:
         # fmt: off
@@ -344,7 +353,7 @@ class Batched(nn.Module):
 
 # fmt: off
 PROGRAMS: list[type[nn.Module]] = [
-    Arithmetic, Types, Activations, Movement, Indexing, Reductions, Layers, Recurrent, Attention, InPlace, State,
-    Weights, Control, Quaternions, Batched,
+    Arithmetic, Types, Activations, Movement, Indexing, Assignments, Reductions, Layers, Recurrent, Attention, InPlace,
+    State, Weights, Control, Quaternions, Batched,
 ]
 # fmt: on

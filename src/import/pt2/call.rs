@@ -150,6 +150,19 @@ impl<'a> Call<'a> {
         Ok((self.value(0, dtype)?, self.value(1, dtype)?))
     }
 
+    /// The argument `indices`, if it holds one mask and no other index, shaped to broadcast to the first argument.
+    pub fn lone_mask(&self) -> Result<Option<Value>> {
+        let items = required(self.list("indices"), "indices")?;
+        let mut given = items.iter().enumerate().filter(|(_, item)| !matches!(item, Item::None));
+        let (Some((first, Item::Tensor(mask))), None) = (given.next(), given.next()) else { return Ok(None) };
+        match self.input()?.rank().checked_sub(first + mask.rank()).filter(|_| is_mask(mask)) {
+            Some(after) => {
+                mask.cast(DType::Bool)?.reshape(&[&vec![1; first], mask.shape(), &vec![1; after]].concat()).map(Some)
+            }
+            None => Ok(None),
+        }
+    }
+
     /// Numbers that must be known at load.
     pub fn numbers<T: Scalar>(&self, key: impl Key) -> Result<Option<Vec<T>>> {
         let Some(items) = self.list(key) else { return Ok(None) };
@@ -265,6 +278,11 @@ fn promoted(first: DType, second: DType) -> DType {
         (DType::F16, DType::BF16) | (DType::BF16, DType::F16) => DType::F32,
         _ => std::cmp::max_by_key(first, second, order),
     }
+}
+
+/// Whether an index chooses by truth, and not by position.
+pub(super) fn is_mask(index: &Value) -> bool {
+    matches!(index.dtype, DType::Bool | DType::U8)
 }
 
 fn other_form(key: impl Key) -> Error {

@@ -5,6 +5,7 @@ mod call;
 mod operators;
 mod schema;
 mod scope;
+mod selection;
 mod tensor;
 
 use std::collections::HashMap;

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use super::call::{Call, Item};
 use super::operators::{self, Lowering, Operator};
 use super::schema::{Argument, Body, Node};
+use super::selection::Selection;
 use super::tensor::Tensor;
 use crate::error::{Context, Error, Result, Status, bail, ensure, error};
 use crate::graph::ops::fits;
@@ -19,6 +20,8 @@ pub(super) struct Scope<'a> {
     body: &'a Body,
     /// A weight or result that cannot be had is only an error once it is read.
     tensors: HashMap<&'a str, Result<Tensor>>,
+    /// Reading one of these as a tensor is an error.
+    selections: HashMap<&'a str, Selection>,
     /// Views only need to know their storage in a program that writes in place.
     tracks_views: bool,
 }
@@ -45,7 +48,7 @@ fn writes_in_place(body: &Body) -> bool {
 
 impl<'a> Scope<'a> {
     pub fn new(graph: &'a Graph, body: &'a Body) -> Self {
-        Self { graph, body, tensors: HashMap::new(), tracks_views: writes_in_place(body) }
+        Self { graph, body, tensors: HashMap::new(), selections: HashMap::new(), tracks_views: writes_in_place(body) }
     }
 
     pub fn define(&mut self, name: &'a str, tensor: Result<Tensor>) {
@@ -74,6 +77,9 @@ impl<'a> Scope<'a> {
     }
 
     fn lower(&mut self, node: &'a Node) -> Result<()> {
+        if self.lower_with_selection(node)? {
+            return Ok(());
+        }
         let outputs: Vec<Option<&str>> = node.outputs.iter().flat_map(Argument::names).collect();
         let results = match node.target.strip_prefix("torch.ops.higher_order.") {
             Some(kind) => self.lower_block(kind, node)?,
@@ -136,6 +142,40 @@ impl<'a> Scope<'a> {
         Ok(values.into_iter().map(Tensor::new).collect())
     }
 
+    /// Lowers a node if it makes a [`Selection`], or is one of the few that can use one.
+    fn lower_with_selection(&mut self, node: &'a Node) -> Result<bool> {
+        let (Some(name), Some(operator)) =
+            (node.outputs.first().and_then(Argument::name), node.target.strip_prefix("torch.ops.aten."))
+        else {
+            return Ok(false);
+        };
+        let name_of = |position: usize| match node.inputs.get(position)?.arg.names()[..] {
+            [name] => name,
+            _ => None,
+        };
+        let selection = |position| self.selections.get(name_of(position)?).cloned();
+        let is_vector = self.body.tensor_values.get(name).is_some_and(|meta| meta.sizes.len() == 1);
+        let accumulates = node.inputs.get(3).is_some_and(|input| !matches!(input.arg, Argument::Bool(false)));
+        let made = match (operator, selection(0), selection(1).zip(name_of(0)).zip(name_of(2))) {
+            ("index.Tensor", None, None) => Selection::of(&self.call(node, 1)?)?,
+            ("reshape.default" | "view.default", Some(selection), _) if is_vector => Some(selection.flattened()),
+            ("sym_size.int", Some(selection), _) => {
+                self.define(name, Ok(Tensor::new(selection.varying_length()?)));
+                return Ok(true);
+            }
+            ("index_put.default", _, Some(((selection, vector), number))) if !accumulates => {
+                let filled = selection.fill(&self.tensor(vector)?.read()?, &self.tensor(number)?.read()?)?;
+                self.define(name, Ok(Tensor::new(filled)));
+                return Ok(true);
+            }
+            _ => None,
+        };
+        let Some(selection) = made else { return Ok(false) };
+        self.selections.insert(name, selection);
+        self.define(name, Err(error!(Unsupported, "the size of '{name}' depends on the inputs")));
+        Ok(true)
+    }
+
     /// A result in the type that torch recorded for it. Its shape must be the recorded one too.
     fn as_recorded(&self, value: &Value, name: Option<&str>, number_type: DType) -> Result<Value> {
         let Some(meta) = name.and_then(|name| self.body.tensor_values.get(name)) else {
@@ -186,7 +226,7 @@ impl<'a> Scope<'a> {
     }
 
     fn inline(&mut self, body: &'a Body, operands: &[&Argument]) -> Result<Vec<Tensor>> {
-        let mut inner = Self { body, tensors: HashMap::new(), ..*self };
+        let mut inner = Self { body, tensors: HashMap::new(), selections: HashMap::new(), ..*self };
         let names: Vec<&str> = body.inputs.iter().flat_map(Argument::names).flatten().collect();
         let operands = self.tensors_in(operands.iter().copied())?;
         fits!(names.len() == operands.len(), "its block takes {} values but is given {}", names.len(), operands.len());

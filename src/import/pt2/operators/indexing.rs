@@ -3,7 +3,7 @@
 use super::Lowering::{One, Several};
 use super::elementwise::{at_most, scaled};
 use super::views::{at_least, moved};
-use super::{Call, Item, Table, required};
+use super::{Call, Item, Table, is_mask, required};
 use crate::error::{Result, bail};
 use crate::graph::ops::{self, fits};
 use crate::graph::{Binary, Value};
@@ -43,10 +43,6 @@ fn along_axis(call: &Call, run: impl FnOnce(&Value, usize) -> Result<Value>) -> 
 
 fn like_scalar(x: &Value, result: Value) -> Result<Value> {
     if x.rank() == 0 { result.reshape(&[]) } else { Ok(result) }
-}
-
-fn is_mask(index: &Value) -> bool {
-    matches!(index.dtype, DType::Bool | DType::U8)
 }
 
 /// Where a constant mask is true: one vector for each of its axes.
@@ -92,13 +88,9 @@ fn index_put(call: &Call) -> Result<Value> {
     values = values.squeeze(&(0..values.rank()).take_while(|&axis| values.shape()[axis] == 1).collect::<Vec<_>>())?;
 
     // A mask that the inputs decide has no known count, but needs none if all that it picks gets the same values.
-    let items = required(call.list("indices"), "indices")?;
-    let mut given = items.iter().enumerate().filter(|(_, item)| !matches!(item, Item::None));
-    if let (Some((first, Item::Tensor(mask))), None) = (given.next(), given.next())
-        && is_mask(mask)
-        && let Some(after) = x.rank().checked_sub(first + mask.rank()).filter(|&after| values.rank() <= after)
-    {
-        let mask = mask.cast(DType::Bool)?.reshape(&[mask.shape(), &vec![1; after]].concat())?;
+    let masked_axes = |item: &Item| item.tensor().map_or(1, Value::rank);
+    let indexed_axes: usize = required(call.list("indices"), "indices")?.iter().map(masked_axes).sum();
+    if let Some(mask) = call.lone_mask()?.filter(|_| indexed_axes + values.rank() <= x.rank()) {
         return mask.select(&combine.map_or(Ok(values.clone()), |op| x.binary(op, &values))?, x);
     }
     let Advanced { axes, places, tuples } = Advanced::new(call)?;

@@ -17,7 +17,7 @@ mod views;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use super::call::{Call, Item, required};
+use super::call::{Call, Item, is_mask, required};
 use crate::error::Result;
 use crate::graph::Value;
 
