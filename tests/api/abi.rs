@@ -99,9 +99,10 @@ fn every_symbol_number_and_layout_is_pinned() {
 #[test]
 fn the_library_exports_the_header_and_nothing_else() {
     let listing = succeed(Command::new("nm").args(["-D", "--defined-only"]).arg(libraries().join("libspinal.so")));
-    // ONNX Runtime looks for this one by name.
-    let mut exported: Vec<_> = listing.lines().map(last_word).filter(|&name| name != "RegisterCustomOps").collect();
+    let mut exported: Vec<_> = listing.lines().map(last_word).collect();
     let mut declared: Vec<_> = functions().into_iter().map(|function| function.0).collect();
+    // ONNX Runtime looks for this one by name.
+    declared.push("RegisterCustomOps".into());
     exported.sort_unstable();
     declared.sort_unstable();
     assert_eq!(exported, declared);

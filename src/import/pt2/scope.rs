@@ -154,10 +154,11 @@ impl<'a> Scope<'a> {
             _ => None,
         };
         let selection = |position| self.selections.get(name_of(position)?).cloned();
-        let is_vector = self.body.tensor_values.get(name).is_some_and(|meta| meta.sizes.len() == 1);
+        let sizes = self.body.tensor_values.get(name).map_or(&[][..], |meta| &meta.sizes);
+        let (is_vector, symbolic_axes) = (sizes.len() == 1, sizes.iter().filter(|size| size.fixed().is_none()).count());
         let accumulates = node.inputs.get(3).is_some_and(|input| !matches!(input.arg, Argument::Bool(false)));
         let made = match (operator, selection(0), selection(1).zip(name_of(0)).zip(name_of(2))) {
-            ("index.Tensor", None, None) => Selection::of(&self.call(node, 1)?)?,
+            ("index.Tensor", None, None) if symbolic_axes == 1 => Selection::of(&self.call(node, 1)?)?,
             ("reshape.default" | "view.default", Some(selection), _) if is_vector => Some(selection.flattened()),
             ("sym_size.int", Some(selection), _) => {
                 self.define(name, Ok(Tensor::new(selection.varying_length()?)));
