@@ -12,14 +12,16 @@ fn main() {
     for folder in common::folders(&corpus.join("bundles")) {
         let name = folder.file_name().unwrap().to_string_lossy();
         let Some((twin, _)) = name.split_once("_pt2").filter(|_| support::is_selected(&name)) else { continue };
-        // Where an instance's memory lands moves its time by a few percent, so several pairs race.
-        let race = |_| {
-            let [mut pt2, mut onnx] = [&folder, &folder.with_file_name(twin)].map(|path| support::bound_instance(path));
-            support::race([&mut || pt2.step().unwrap(), &mut || onnx.step().unwrap()])
-        };
-        let mut races: Vec<[f64; 2]> = (0..5).map(race).collect();
-        races.sort_by(|first, second| (first[0] / first[1]).total_cmp(&(second[0] / second[1])));
-        let [pt2, onnx] = races[races.len() / 2];
+        // Which pages the weights land on moves a tick's time, so many pairs race, loaded in both orders.
+        let (mut pt2, mut onnx) = (Vec::new(), Vec::new());
+        let mut sides = [(folder.clone(), &mut pt2), (folder.with_file_name(twin), &mut onnx)];
+        for _ in 0..20 {
+            let [mut first, mut second] = sides.each_ref().map(|(path, _)| support::bound_instance(path));
+            let times = support::race([&mut || first.step().unwrap(), &mut || second.step().unwrap()]);
+            sides.iter_mut().zip(times).for_each(|((_, all), time)| all.push(time));
+            sides.reverse();
+        }
+        let [pt2, onnx] = [pt2, onnx].map(support::median);
         println!("| `{name}` | {pt2:.2} | {onnx:.2} | {:.2} |", pt2 / onnx);
     }
 }

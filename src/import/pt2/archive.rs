@@ -78,7 +78,7 @@ impl Archive {
             return Err(refusal("ExecuTorch"));
         }
         // Left to search for the archive's start, the reader can be misled by what the weights hold.
-        let config = Config { archive_offset: ArchiveOffset::Known(0), ..Config::default() };
+        let config = Config { archive_offset: ArchiveOffset::Known(0) };
         let zip = ZipArchive::with_config(config, Cursor::new(data.clone())).map_err(damaged)?;
         let below_root = |name| {
             let name = String::from_utf8_lossy(name);

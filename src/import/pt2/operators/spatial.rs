@@ -121,8 +121,11 @@ fn resize(call: &Call, source: fn(f32, f32) -> f32) -> Result<Value> {
     Ok(x)
 }
 
+/// From an image's shape and a factor: that shape split, and the result's.
+type Regrouping = fn([usize; 3], usize) -> ([usize; 5], [usize; 3]);
+
 /// Splits the last three axes into five, reorders those, and joins them into three again.
-fn regroup(call: &Call, order: [usize; 5], shapes: fn([usize; 3], usize) -> ([usize; 5], [usize; 3])) -> Result<Value> {
+fn regroup(call: &Call, order: [usize; 5], shapes: Regrouping) -> Result<Value> {
     let (x, factor) = (call.input()?, call.length(1)?);
     let Some((batch, &image)) = x.shape().split_last_chunk().filter(|_| (1..1 << 14).contains(&factor)) else {
         bail!(InvalidFile, "the pixels of {x} cannot be regrouped by {factor}; export the model again");
