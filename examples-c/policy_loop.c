@@ -25,7 +25,8 @@ static spinal_status update(controller *c) {
     // Until the first tick this leaves the arrays alone. If the loop hangs or faults, they get the safe values.
     const spinal_status status = spinal_reader_read(c->reader);
     for (int joint = 0; joint < JOINTS; joint++) {
-        const double torque = c->kp[joint] * (c->target[joint] - c->position[joint]) - c->kd[joint] * c->velocity[joint];
+        const double error = c->target[joint] - c->position[joint];
+        const double torque = c->kp[joint] * error - c->kd[joint] * c->velocity[joint];
         // Stands in for the hardware.
         c->velocity[joint] += 0.001 * torque;
         c->position[joint] += 0.001 * c->velocity[joint];
@@ -116,8 +117,8 @@ int main(int argc, char **argv) {
     check(spinal_statistics_init(&statistics, sizeof statistics));
     check(spinal_loop_stop(loop));
     check(spinal_loop_get_statistics(loop, &statistics));
-    printf("%d of %d updates had fresh targets; %d ticks, %d missed deadlines, median compute %.1f us\n", fresh, updates,
-           (int)statistics.ticks, (int)statistics.missed_deadlines, statistics.compute.p50_ns / 1e3);
+    printf("%d of %d updates had fresh targets; %d ticks, %d missed deadlines, median compute %.1f us\n", fresh,
+           updates, (int)statistics.ticks, (int)statistics.missed_deadlines, statistics.compute.p50_ns / 1e3);
     printf("head: kp %g; FL_hip: kp %g, target %f\n", c.kp[0], c.kp[1], c.target[1]);
 
     spinal_reader_free(c.reader);

@@ -690,7 +690,8 @@ spinal_status spinal_instance_get_fault(spinal_instance *instance, struct spinal
 // How to record. Null means the defaults, which are all zero.
 typedef struct spinal_record_options {
     size_t struct_size;
-    // The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are dropped.
+    // The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are
+    // dropped.
     size_t queue_bytes;
     // The ticks from one snapshot to the next; 0 means 1,000. One also follows every drop.
     uint64_t snapshot_interval;
@@ -930,7 +931,8 @@ spinal_status spinal_loop_create(spinal_instance *instance,
 // stay valid, and are freed on their own. Set-up.
 void spinal_loop_free(struct spinal_loop *loop);
 
-// Frees the loop as spinal_loop_free does, but hands back the instance that it last ran. The caller frees that. Set-up.
+// Frees the loop as spinal_loop_free does, but hands back the instance that it last ran. The caller frees that.
+// Set-up.
 spinal_status spinal_loop_finish(struct spinal_loop *loop, spinal_instance **instance);
 
 // Starts ticking on a thread of its own. On the caller's clock there is nothing to start. Set-up.
@@ -1073,7 +1075,8 @@ spinal_status spinal_reader_bind(struct spinal_reader *reader,
                                  const spinal_mapping *mapping);
 
 // Writes the latest outputs, all from one tick, to the bound tensors, and returns their status. Their age is checked
-// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched. Real-time.
+// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched.
+// Real-time.
 spinal_status spinal_reader_read(struct spinal_reader *reader);
 
 // Has every sample of an output go to a tensor, whose shape is the output's without its temporal axis. Set-up.

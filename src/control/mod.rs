@@ -181,7 +181,8 @@ impl Loop {
         // An earlier thread may have stopped itself.
         self.stop();
         self.shared.stops.store(false, Ordering::Relaxed);
-        // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to find.
+        // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to
+        // find.
         let started = Arc::new(OnceLock::new());
         let theirs = Arc::clone(&started);
         let drive = move || running.drive(&wishes, move |outcome| drop(theirs.set(outcome)));

@@ -106,3 +106,49 @@ impl Ticker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use crate::{Action, Cause, Clock, Guards, Instance, Loop, LoopOptions, Pipeline, Reader, Status};
+
+    const MS: i64 = 1_000_000;
+
+    /// At 50 Hz with a latency of 5 ms, with outputs that latch a fault at 100 ms of age.
+    fn rig() -> (Loop, Reader) {
+        let pipeline = Pipeline::load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/tiny")).unwrap();
+        let mut instance = Instance::new(&pipeline).unwrap();
+        instance.write(0, &[0f32; 4]).unwrap();
+        instance.set_guards(Guards::new(&pipeline).max_output_age(Duration::from_millis(100), Action::Latch)).unwrap();
+        let options = LoopOptions::new().period(Duration::from_millis(20)).latency(Duration::from_millis(5));
+        let control = Loop::new(instance, &options.clock(Clock::Manual)).unwrap();
+        let reader = control.reader().unwrap();
+        (control, reader)
+    }
+
+    /// Runs up to `from`, is kept from running until `to`, and then runs for 3 ms.
+    fn stall(control: &Loop, from: u64, to: i64) {
+        control.advance(Duration::from_millis(from)).unwrap();
+        control.shared.time.advance_to(to * MS);
+        control.advance(Duration::from_millis(3)).unwrap();
+    }
+
+    #[test]
+    fn waking_periods_late_gives_one_tick_in_the_present_period() {
+        let (control, mut reader) = rig();
+        stall(&control, 10, 62);
+        let (reading, it) = (reader.read(), control.statistics());
+        assert_eq!((reading.status, reading.latch_time, reading.release_time), (Ok(()), 62 * MS, 65 * MS));
+        assert_eq!((it.ticks, it.missed_deadlines, it.skipped_periods), (2, 1, 2));
+    }
+
+    #[test]
+    fn outputs_that_expire_between_their_commit_and_their_release_latch_a_fault() {
+        let (control, mut reader) = rig();
+        stall(&control, 22, 501);
+        let reading = reader.read();
+        assert_eq!(reading.status, Err(Status::Faulted));
+        assert_eq!(reading.fault.map(|fault| fault.cause), Some(Cause::StaleOutput));
+    }
+}

@@ -73,9 +73,10 @@ impl Wishes {
         }
         if self.locks_memory {
             // SAFETY: the call takes only flags.
-            report.locked_memory = outcome(checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) }).map_err(
-                |cause| format!("locking memory was refused: {cause}; it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l)"),
-            ));
+            let locked = checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) });
+            let remedy = "it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l)";
+            report.locked_memory =
+                outcome(locked.map_err(|cause| format!("locking memory was refused: {cause}; {remedy}")));
         }
         if let Some(priority) = self.priority {
             report.priority = outcome(raise(priority).map(|old| earlier.scheduling = Some(old)).map_err(|cause| {

@@ -289,7 +289,8 @@ pub unsafe extern "C" fn spinal_loop_free(r#loop: *mut spinal_loop) {
     free(r#loop);
 }
 
-/// Frees the loop as spinal_loop_free does, but hands back the instance that it last ran. The caller frees that. Set-up.
+/// Frees the loop as spinal_loop_free does, but hands back the instance that it last ran. The caller frees that.
+/// Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_finish(
     r#loop: *mut spinal_loop,

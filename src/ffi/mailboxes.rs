@@ -156,7 +156,8 @@ pub unsafe extern "C" fn spinal_reader_bind(
 }
 
 /// Writes the latest outputs, all from one tick, to the bound tensors, and returns their status. Their age is checked
-/// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched. Real-time.
+/// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched.
+/// Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_reader_read(reader: *mut spinal_reader) -> spinal_status {
     spinal_reader::real_time(reader, |(it, last)| last.insert(it.read()).status)

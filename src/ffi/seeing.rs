@@ -13,7 +13,8 @@ use crate::{Profile, RecordOptions, RecordingStatistics, StepKind, StepProfile};
 #[repr(C)]
 pub struct spinal_record_options {
     pub struct_size: usize,
-    /// The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are dropped.
+    /// The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are
+    /// dropped.
     pub queue_bytes: usize,
     /// The ticks from one snapshot to the next; 0 means 1,000. One also follows every drop.
     pub snapshot_interval: u64,

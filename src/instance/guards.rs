@@ -248,7 +248,8 @@ impl Guards {
         })
     }
 
-    /// Limits how far an output moves in a second, from the values that last left. In a chunk, it holds from row to row.
+    /// Limits how far an output moves in a second, from the values that last left. In a chunk, it holds from row to
+    /// row.
     pub fn rate_limit(&mut self, output: usize, per_second: Values<'_>, action: Action) -> Result<&mut Self> {
         self.change_output(output, |guards, port| {
             let rates = per_second.spread(port)?;

@@ -57,7 +57,8 @@ impl Profile {
         Self { pipeline: pipeline.clone(), overhead_ns, ticks: 0, totals_ns, stamps, timeline: Vec::new(), nvtx: None }
     }
 
-    /// Puts an NVTX range around each step's launch, for Nsight Systems. It needs a pipeline on a GPU, and NVTX's library.
+    /// Puts an NVTX range around each step's launch, for Nsight Systems. It needs a pipeline on a GPU, and NVTX's
+    /// library.
     pub fn emit_nvtx(&mut self) -> Result<()> {
         ensure!(
             self.pipeline.gpu().is_some(),

@@ -15,7 +15,8 @@ impl DType {
         with_scalar!(self, T => element.copy_from_slice(bytemuck::bytes_of(&T::from_f64(value))));
     }
 
-    /// The value of this type that is nearest to `bound` without passing it: not above it if `is_upper`, else not below.
+    /// The value of this type that is nearest to `bound` without passing it: not above it if `is_upper`, else not
+    /// below.
     pub(crate) fn round_inwards(self, bound: f64, is_upper: bool) -> f64 {
         if !self.is_float() {
             return if is_upper { bound.floor() } else { bound.ceil() };

@@ -13,7 +13,8 @@ use crate::instance::{Action, Guards, Instance};
 use crate::pipeline::Pipeline;
 
 impl Pipeline {
-    /// Replays a trace or a recording on a new instance, up to the first difference. `None` is the trace beside the pipeline.
+    /// Replays a trace or a recording on a new instance, up to the first difference. `None` is the trace beside the
+    /// pipeline.
     ///
     /// A difference or a failed tick is reported in the [`Verification`]; an error means that the file is unusable.
     pub fn verify(&self, trace: Option<&Path>, tolerance: Tolerance) -> Result<Verification> {
@@ -45,6 +46,7 @@ impl Trace {
                 report.failure = Some(instance.message().to_owned());
                 break;
             }
+            instance.collect();
             report.compare(&instance, tick as u64, tolerance, |output| self.output(output, tick));
             if !report.passed() {
                 break;

@@ -57,7 +57,8 @@ fn eventful() -> (TempDir, PathBuf) {
     (folder, path)
 }
 
-/// Copies a recording through the `mcap` crate, with chunks. `edit` gets each exact record, and says whether to keep it.
+/// Copies a recording through the `mcap` crate, with chunks. `edit` gets each exact record, and says whether to keep
+/// it.
 fn rewrite(path: &Path, mut edit: impl FnMut(u32, &mut Vec<u8>) -> bool) {
     let bytes = std::fs::read(path).unwrap();
     let mut writer = mcap::Writer::new(std::fs::File::create(path).unwrap()).unwrap();
@@ -154,7 +155,8 @@ fn pythons_mcap_reads_a_recording() {
 import collections, json, sys
 from mcap.reader import make_reader
 topics = collections.defaultdict(list)
-for schema, channel, message in make_reader(open(sys.argv[1], 'rb'), validate_crcs=True).iter_messages(log_time_order=False):
+reader = make_reader(open(sys.argv[1], 'rb'), validate_crcs=True)
+for schema, channel, message in reader.iter_messages(log_time_order=False):
     value = json.loads(message.data)
     assert (schema.encoding, channel.message_encoding) == ('jsonschema', 'json')
     assert value.keys() <= json.loads(schema.data)['properties'].keys()

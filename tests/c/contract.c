@@ -118,7 +118,8 @@ static void binding_sets_and_operations(void) {
     spinal_operation first, last;
     spinal_instance *robot = new_probe(probe);
     for (uint32_t set = 0; set < 2; set++) {
-        const DLTensor input = VECTOR(position[set], SPINAL_FLOAT32, 3), output = VECTOR(target[set], SPINAL_FLOAT32, 3);
+        const DLTensor input = VECTOR(position[set], SPINAL_FLOAT32, 3);
+        const DLTensor output = VECTOR(target[set], SPINAL_FLOAT32, 3);
         OK(spinal_instance_bind_input(robot, set, POSITION, &input, NULL));
         OK(spinal_instance_bind_output(robot, set, TARGET, &output, NULL));
         EXPECT(SPINAL_INVALID_ARGUMENT, spinal_instance_bind_input(robot, SPINAL_BINDING_SETS, POSITION, &input, NULL));
@@ -142,7 +143,8 @@ static void binding_sets_and_operations(void) {
     EXPECT(SPINAL_NON_FINITE, spinal_instance_wait(robot, last, 0));
     EXPECT(SPINAL_INVALID_ARGUMENT, spinal_instance_wait(robot, 0, 0));
     EXPECT(SPINAL_INVALID_ARGUMENT, spinal_instance_submit(robot, 0, &(spinal_cuda_sync){0, &word, NULL}, NULL, NULL));
-    EXPECT(SPINAL_INVALID_ARGUMENT, spinal_instance_submit(robot, 0, &(spinal_cuda_sync){SPINAL_CUDA_EVENT, NULL, NULL}, NULL, NULL));
+    const spinal_cuda_sync no_event = {SPINAL_CUDA_EVENT, NULL, NULL};
+    EXPECT(SPINAL_INVALID_ARGUMENT, spinal_instance_submit(robot, 0, &no_event, NULL, NULL));
 
     OK(spinal_instance_step_set(robot, 1));
     OK(spinal_instance_step(robot));
@@ -174,7 +176,9 @@ static void giving(void) {
     float target[3];
     const DLTensor output = VECTOR(target, SPINAL_FLOAT32, 3);
     spinal_instance *robot = new_probe(probe);
-    for (int count = 1; count <= 64; count++) OK(spinal_instance_give(robot, POSITION, managed_position(count), 0, NULL, NULL));
+    for (int count = 1; count <= 64; count++) {
+        OK(spinal_instance_give(robot, POSITION, managed_position(count), 0, NULL, NULL));
+    }
     OK(spinal_instance_step(robot));
     OK(spinal_instance_read(robot, TARGET, &output, 0));
     CHECK(target[0] == 64 && deletions == 0);

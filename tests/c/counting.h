@@ -12,5 +12,7 @@ void *calloc(size_t count, size_t size) { return allocator_calls++, __libc_callo
 void *realloc(void *old, size_t size) { return allocator_calls++, __libc_realloc(old, size); }
 void *memalign(size_t alignment, size_t size) { return allocator_calls++, __libc_memalign(alignment, size); }
 void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
-int posix_memalign(void **out, size_t alignment, size_t size) { return (*out = memalign(alignment, size)) ? 0 : ENOMEM; }
+int posix_memalign(void **out, size_t alignment, size_t size) {
+    return (*out = memalign(alignment, size)) ? 0 : ENOMEM;
+}
 void free(void *old) { allocator_calls += old != NULL, __libc_free(old); }

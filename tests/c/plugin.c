@@ -34,7 +34,9 @@ static void on_a_fresh_thread(spinal_status status, const char *text) {
     CHECK(!pthread_create(&thread, NULL, fail_at_once, &expected) && !pthread_join(thread, NULL));
 }
 
-static void ignore(void *user_data, spinal_log_level level, const char *line) { (void)user_data, (void)level, (void)line; }
+static void ignore(void *user_data, spinal_log_level level, const char *line) {
+    (void)user_data, (void)level, (void)line;
+}
 
 static void bind(size_t input, void *data, spinal_dtype dtype, int64_t length) {
     const DLTensor tensor = FIND(spinal_tensor)(data, dtype, 1, &length);

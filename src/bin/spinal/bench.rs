@@ -35,7 +35,8 @@ pub struct Arguments {
     #[arg(long, conflicts_with_all = ["ticks", "rate"])]
     cold: bool,
     /// How many processes to start
-    #[arg(long, value_name = "N", default_value_t = 15, requires = "cold", value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    #[arg(long, value_name = "N", default_value_t = 15, requires = "cold")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=10_000))]
     pub runs: u64,
     /// The JSON of an earlier `--cold` run on the same work, to compare with
     #[arg(long, value_name = "FILE", requires = "cold")]

@@ -93,6 +93,7 @@ impl Loading {
     /// The flags that change what work loading does.
     pub fn work(&self) -> serde_json::Value {
         let engine = self.engine.to_possible_value().map(|name| name.get_name().to_owned());
-        serde_json::json!({ "engine": engine, "device": self.device.to_string(), "batch": self.batch, "portable": self.portable })
+        let device = self.device.to_string();
+        serde_json::json!({ "engine": engine, "device": device, "batch": self.batch, "portable": self.portable })
     }
 }

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::builder::PossibleValuesParser;
 use serde_json::{Value, json};
 use spinal::{Profile, StepProfile};
 
@@ -18,7 +17,8 @@ const DEFAULT_TIME: Duration = Duration::from_secs(5);
 
 /// Show where a tick's time goes, step by step
 ///
-/// The inputs are the trace's, or else seeded random ones. A step's share is of the whole tick, whatever is filtered out.
+/// The inputs are the trace's, or else seeded random ones. A step's share is of the whole tick, whatever is filtered
+/// out.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -27,7 +27,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     ticks: Option<u64>,
     /// Show only steps of these kinds
-    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(["kernel", "copy", "fill", "network"]))]
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', value_parser = ["kernel", "copy", "fill", "network"])]
     kind: Vec<String>,
     /// Write the first ticks as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
@@ -52,6 +52,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         robot.buffers.fill(tick as usize);
         robot.step()?;
         robot.instance.profile(&mut profile)?;
+        robot.instance.collect();
         if arguments.ticks.is_none() && start.elapsed() > DEFAULT_TIME {
             break;
         }
@@ -61,8 +62,12 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let mut steps = profile.steps();
     let total_us = steps.iter().map(|step| step.mean * 1e6).sum::<f64>();
     steps.retain(|step| arguments.kind.is_empty() || arguments.kind.iter().any(|kind| kind == step.kind.name()));
-    let describe = |it: &StepProfile| json!({ "name": it.name, "node": it.node, "kind": it.kind.name(), "mean_us": it.mean * 1e6, "share": it.share });
-    let json = json!({ "ticks": profile.ticks(), "total_us": total_us, "steps": steps.iter().map(describe).collect::<Value>() });
+    let describe = |it: &StepProfile| {
+        let (kind, mean_us) = (it.kind.name(), it.mean * 1e6);
+        json!({ "name": it.name, "node": it.node, "kind": kind, "mean_us": mean_us, "share": it.share })
+    };
+    let described: Value = steps.iter().map(describe).collect();
+    let json = json!({ "ticks": profile.ticks(), "total_us": total_us, "steps": described });
     output.print(&json, || {
         let mut table = Table::default();
         table.row(["share", "mean µs", "kind", "node", "step"]);

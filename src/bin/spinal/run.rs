@@ -171,7 +171,7 @@ impl Spell {
             "wake_delay": distribution_json(&it.wake_delay),
             "compute": distribution_json(&it.compute),
             "release_error": distribution_json(&it.release_error),
-            "real_time": self.settings().into_iter().map(|(name, outcome)| (name.to_owned(), outcome.into())).collect::<Map<_, _>>(),
+            "real_time": Map::from_iter(self.settings().map(|(name, outcome)| (name.to_owned(), outcome.into()))),
         })
     }
 

@@ -37,7 +37,9 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         "ticks": report.ticks,
         "values": report.values,
         "max_error": report.max_error,
-        "mismatch": mismatch.map(|it| json!({ "tick": it.tick, "port": it.port, "element": it.element, "got": it.got, "want": it.want })),
+        "mismatch": mismatch.map(|it| {
+            json!({ "tick": it.tick, "port": it.port, "element": it.element, "got": it.got, "want": it.want })
+        }),
         "failure": report.failure,
         "notes": report.notes,
     });
