@@ -134,11 +134,12 @@ impl Loop {
     }
 
     pub(crate) fn assemble(
-        instance: Instance,
+        mut instance: Instance,
         options: &LoopOptions,
         schedule: Schedule,
         callbacks: Box<dyn Callbacks>,
     ) -> Self {
+        instance.settle();
         let shared = Arc::new(Shared {
             pipeline: instance.pipeline().clone(),
             schedule,

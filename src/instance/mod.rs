@@ -239,7 +239,7 @@ impl Instance {
         delivered.map_err(|cause| self.fail_on(cause)).and(result)
     }
 
-    /// The outputs as they last left, packed.
+    /// The outputs as they last left, packed. After queued ticks, [`Instance::fetch_outputs`] comes first.
     pub(crate) fn outputs(&self) -> Option<&[u8]> {
         self.state.progress.is_ready.then_some(&self.state.outputs)
     }

@@ -92,13 +92,17 @@ impl Verification {
     /// Compares an instance's outputs with those that are `expected`. With no tolerance, every bit counts.
     pub(super) fn compare<'a>(
         &mut self,
-        instance: &Instance,
+        instance: &mut Instance,
         tick: u64,
         tolerance: impl Into<Option<Tolerance>>,
         expected: impl Fn(usize) -> Option<&'a [u8]>,
     ) {
         self.ticks += 1;
         let tolerance = tolerance.into();
+        if instance.fetch_outputs().is_err() {
+            self.failure = Some(instance.message().to_owned());
+            return;
+        }
         let Some(mut outputs) = instance.outputs() else { return };
         for (output, port) in instance.pipeline().outputs().iter().enumerate() {
             let (dtype, actual);

@@ -47,7 +47,7 @@ impl Trace {
                 break;
             }
             instance.collect();
-            report.compare(&instance, tick as u64, tolerance, |output| self.output(output, tick));
+            report.compare(&mut instance, tick as u64, tolerance, |output| self.output(output, tick));
             if !report.passed() {
                 break;
             }

@@ -161,7 +161,7 @@ impl Replay {
             return;
         }
         let expected = |output| (tick.has_outputs != 0).then(|| &outputs[self.outputs.range(output)]);
-        self.report.compare(&self.instance, tick.number, self.tolerance, expected);
+        self.report.compare(&mut self.instance, tick.number, self.tolerance, expected);
     }
 
     fn finish(mut self) -> Result<Verification> {

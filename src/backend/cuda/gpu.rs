@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use bytemuck::Zeroable;
+
 use super::driver::{Call, Context, Function, Module, Ordering, Queue, Shape, Stream};
 use super::records::{BLOCK_THREADS, Exchange};
 use crate::error::{self, Result, Status};
@@ -49,7 +51,13 @@ impl Gpu {
     fn start(ordinal: u32) -> Result<Self> {
         let context = Context::retain(ordinal)?;
         let exchange = Module::load(&context, include_str!("ptx/exchange.ptx"))?.function("exchange")?;
-        Ok(Self { stream: Stream::new(&context)?, exchange, context })
+        let gpu = Self { stream: Stream::new(&context)?, exchange, context };
+        // The driver may block in a kernel's first launch, so that one copies nothing.
+        // SAFETY: it touches no memory.
+        gpu.stream
+            .enter()
+            .and_then(|queue| unsafe { gpu.exchange(&queue, &Exchange::zeroed()) }.and(queue.synchronize()))?;
+        Ok(gpu)
     }
 
     pub fn ordinal(&self) -> u32 {

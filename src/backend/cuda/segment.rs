@@ -1,10 +1,12 @@
 //! A Warp segment's operations on a GPU: its own PTX for its kernels, and ours for the rest.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use cudarc::driver::sys::CUresult;
 
 use super::driver::{Context, Function, Module, Version};
 use super::lower::Lowering;
@@ -22,15 +24,16 @@ const DEFAULT_TURNS: u64 = 100_000;
 /// Has the driver compile each distinct module once, and keeps the time that took.
 pub(super) struct Modules<'a> {
     context: &'a Arc<Context>,
-    loaded: HashMap<&'a [u8], Arc<Module>>,
-    /// The most dynamic shared memory that each kernel has been allowed.
-    shared_bytes: HashMap<(&'a [u8], &'a str), u32>,
+    /// By their PTX. There are few, and comparing stops at the first difference, where hashing would read it all.
+    loaded: Vec<(&'a [u8], Arc<Module>)>,
+    /// The most dynamic shared memory that a launch of each entry has asked for.
+    shared_bytes: HashMap<&'a str, u32>,
     pub times: Vec<(String, Duration)>,
 }
 
 impl<'a> Modules<'a> {
     pub fn new(context: &'a Arc<Context>) -> Self {
-        Self { context, loaded: HashMap::new(), shared_bytes: HashMap::new(), times: Vec::new() }
+        Self { context, loaded: Vec::new(), shared_bytes: HashMap::new(), times: Vec::new() }
     }
 
     /// One of our own kernels, which has its module's name.
@@ -39,7 +42,7 @@ impl<'a> Modules<'a> {
     }
 
     fn function(&mut self, module: &str, ptx: &'a [u8], entry: &str) -> Result<Function> {
-        if let Some(loaded) = self.loaded.get(ptx) {
+        if let Some((_, loaded)) = self.loaded.iter().find(|(known, _)| *known == ptx) {
             return Ok(loaded.function(entry)?);
         }
         let start = Instant::now();
@@ -47,7 +50,7 @@ impl<'a> Modules<'a> {
         // A driver that loads lazily finishes the job here.
         let function = loaded.function(entry)?;
         self.times.push((module.into(), start.elapsed()));
-        self.loaded.insert(ptx, loaded);
+        self.loaded.push((ptx, loaded));
         Ok(function)
     }
 
@@ -65,16 +68,19 @@ impl<'a> Modules<'a> {
         );
 
         let function = self.function(&launch.module.name, ptx, &launch.entry)?;
-        let allowed = self.shared_bytes.entry((ptx, &launch.entry)).or_default();
-        if launch.shared_bytes > *allowed {
-            function.allow_shared_bytes(launch.shared_bytes).map_err(|cause| {
+        let allowed = self.shared_bytes.entry(&launch.entry).or_default();
+        *allowed = launch.shared_bytes.max(*allowed);
+        if *allowed > 0 {
+            function.allow_shared_bytes(*allowed).map_err(|cause| {
+                if !cause.is(CUresult::CUDA_ERROR_INVALID_VALUE) {
+                    return cause.into();
+                }
                 error!(
                     LimitExceeded,
                     "this GPU cannot give it {} bytes of shared memory ({cause}); use smaller tiles",
                     launch.shared_bytes
                 )
             })?;
-            *allowed = launch.shared_bytes;
         }
         Ok(function)
     }
@@ -82,7 +88,7 @@ impl<'a> Modules<'a> {
 
 /// PTX up to the NUL that it may end in.
 fn text_of(ptx: &[u8]) -> std::borrow::Cow<'_, str> {
-    String::from_utf8_lossy(ptx.split(|&byte| byte == 0).next().unwrap_or_default())
+    String::from_utf8_lossy(CStr::from_bytes_until_nul(ptx).map_or(ptx, CStr::to_bytes))
 }
 
 /// The bytes of each parameter of an entry, which is declared like `.param .align 8 .b8 name[56]`.

@@ -74,7 +74,7 @@ pub fn main(arguments: &Arguments, output: Output, started: Start) -> Result {
     let work = work(arguments, &arguments.loading.load()?);
     let baseline = arguments.baseline.as_deref().map(|path| read_baseline(path, &work)).transpose()?;
     let bar = progress(arguments.runs);
-    let samples = bar.wrap_iter(0..arguments.runs).map(|_| spawn()).collect::<Result<Vec<_>>>()?;
+    let samples = bar.wrap_iter(0..arguments.runs).map(|_| sample(arguments)).collect::<Result<Vec<_>>>()?;
     drop(bar);
     if samples.iter().any(|sample| sample.work != work) {
         return Err(Failure::input("the pipeline's files changed while they were being timed"));
@@ -118,11 +118,23 @@ fn work(arguments: &Arguments, pipeline: &spinal::Pipeline) -> Value {
     work
 }
 
-/// Starts this same command again, as a sample.
-fn spawn() -> Result<Sample> {
+/// A GPU's driver keeps what it has compiled, as loading here has just made it do. A second process does without that.
+fn sample(arguments: &Arguments) -> Result<Sample> {
+    let mut sample = spawn(&[])?;
+    if arguments.loading.device != spinal::Device::Cpu {
+        let uncached = spawn(&[("CUDA_CACHE_DISABLE", "1")])?.phases.into_iter();
+        let compiling =
+            uncached.filter(|(name, _)| name.starts_with("compile ") || ["driver", "total"].contains(&&name[..]));
+        sample.phases.extend(compiling.map(|(name, time)| (format!("{name} (cache cold)"), time)));
+    }
+    Ok(sample)
+}
+
+/// Starts this same command again, with these variables set.
+fn spawn(variables: &[(&str, &str)]) -> Result<Sample> {
     let unstarted = |cause| Failure::input(format!("cannot start a fresh process: {cause}"));
     let mut command = Command::new(std::env::current_exe().map_err(unstarted)?);
-    command.args(std::env::args_os().skip(1));
+    command.args(std::env::args_os().skip(1)).envs(variables.iter().copied());
     let child = command.env(SPAWNED_AT, Start::now().0.to_string()).output().map_err(unstarted)?;
     serde_json::from_slice(&child.stdout).map_err(|_| Failure {
         code: child.status.code().and_then(|code| code.try_into().ok()).filter(|&code| code != 0).unwrap_or(1),

@@ -57,7 +57,7 @@ impl Instance {
     }
 
     /// Waits for the device and takes the state back from it, so that the host may read and change all of it.
-    pub(in crate::instance) fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         self.drain();
         if let Cuda(cuda) = &mut self.executor {
             cuda.hand_back(&mut self.state);
@@ -66,7 +66,7 @@ impl Instance {
 
     /// Waits for the device, and brings the host's outputs up to date.
     #[inline]
-    pub(in crate::instance) fn fetch_outputs(&mut self) -> Result<(), Status> {
+    pub(crate) fn fetch_outputs(&mut self) -> Result<(), Status> {
         self.drain();
         let Cuda(cuda) = &mut self.executor else { return Ok(()) };
         cuda.fetch_outputs(&mut self.state);

@@ -92,7 +92,12 @@ pub enum Effect {
 }
 
 /// Runs a call. A wait that only the host can end yields `NOT_READY` from `body`, and is tried again if it `blocks`.
-pub fn call(name: &'static str, effect: Effect, blocks: bool, mut body: impl FnMut(&mut Driver) -> Outcome) -> CUresult {
+pub fn call(
+    name: &'static str,
+    effect: Effect,
+    blocks: bool,
+    mut body: impl FnMut(&mut Driver) -> Outcome,
+) -> CUresult {
     let mut driver = lock();
     *driver.calls.entry(name).or_default() += 1;
     let injected = driver.injection.take_if(|(calls, _)| *calls == 0).map(|(_, code)| code);

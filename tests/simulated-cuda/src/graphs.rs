@@ -11,10 +11,22 @@ use crate::kernels::Launch;
 #[derive(Clone)]
 pub enum Node {
     Launch(Arc<Launch>),
-    Copy { to: u64, from: u64, bytes: usize },
-    Set { to: u64, value: u32, count: usize },
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: usize,
+    },
+    Set {
+        to: u64,
+        value: u32,
+        count: usize,
+    },
     /// `value` is the address of the word that decides it.
-    Conditional { value: u64, repeats: bool, body: Body },
+    Conditional {
+        value: u64,
+        repeats: bool,
+        body: Body,
+    },
 }
 
 #[derive(Clone)]
@@ -109,7 +121,13 @@ impl Driver {
     }
 
     /// Returns the node, and its body.
-    pub fn add_conditional(&mut self, graph: Handle, follows: &[Handle], value: u64, repeats: bool) -> Outcome<[Handle; 2]> {
+    pub fn add_conditional(
+        &mut self,
+        graph: Handle,
+        follows: &[Handle],
+        value: u64,
+        repeats: bool,
+    ) -> Outcome<[Handle; 2]> {
         let unused = &mut self.graphs.get_mut(&graph).ok_or(CUDA_ERROR_INVALID_VALUE)?.unused_values;
         require(unused.extract_if(.., |unused| *unused == value).count() == 1, CUDA_ERROR_INVALID_VALUE)?;
         let body = self.new_handle();
@@ -155,8 +173,12 @@ impl Driver {
                 let [to, from] = [to, from].map(|address| (address - self.memory.base) as usize);
                 self.memory.contents().copy_within(from..from + bytes, to);
             }
-            Node::Set { to, value, count } => self.memory.bytes(to, 4 * count).as_chunks_mut().0.fill(value.to_ne_bytes()),
-            Node::Conditional { value, repeats, body: Body::Instantiated(ref body) } if self.memory.word(value) != 0 => {
+            Node::Set { to, value, count } => {
+                self.memory.bytes(to, 4 * count).as_chunks_mut().0.fill(value.to_ne_bytes())
+            }
+            Node::Conditional { value, repeats, body: Body::Instantiated(ref body) }
+                if self.memory.word(value) != 0 =>
+            {
                 return Ok(body.iter().chain(repeats.then_some(&node)).cloned().collect());
             }
             Node::Conditional { .. } => {}

@@ -68,14 +68,28 @@ fn rewrite(text: &str, words: u64) -> String {
         Some(format!("ld.global.u32 {to} [{}];\n", words + 4 * nth as u64))
     };
     let rewrite_line = |line: &str| as_load(line).unwrap_or_else(|| format!("{line}\n"));
-    text.lines().map(rewrite_line).chain(text.contains("cudaGraphSetConditional").then(|| SET_CONDITIONAL.into())).collect()
+    text.lines()
+        .map(rewrite_line)
+        .chain(text.contains("cudaGraphSetConditional").then(|| SET_CONDITIONAL.into()))
+        .collect()
 }
 
 impl Driver {
     /// The newest PTX of each release, from the release notes of NVIDIA's PTX ISA.
     fn newest_ptx(&self) -> i32 {
-        const RELEASES: [(i32, i32); 11] =
-            [(11040, 74), (11080, 78), (12000, 80), (12020, 82), (12030, 83), (12040, 84), (12050, 85), (12080, 87), (12090, 88), (13000, 90), (13040, 94)];
+        const RELEASES: [(i32, i32); 11] = [
+            (11040, 74),
+            (11080, 78),
+            (12000, 80),
+            (12020, 82),
+            (12030, 83),
+            (12040, 84),
+            (12050, 85),
+            (12080, 87),
+            (12090, 88),
+            (13000, 90),
+            (13040, 94),
+        ];
         RELEASES.iter().rfind(|(release, _)| *release <= self.version).map_or(70, |(_, ptx)| *ptx)
     }
 
@@ -85,22 +99,35 @@ impl Driver {
             return Err((CUDA_ERROR_INVALID_IMAGE, "it is not PTX".into()));
         };
         if version > self.newest_ptx() {
-            return Err((CUDA_ERROR_UNSUPPORTED_PTX_VERSION, format!("Unsupported .version {}.{}", version / 10, version % 10)));
+            return Err((
+                CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+                format!("Unsupported .version {}.{}", version / 10, version % 10),
+            ));
         }
-        let rewritten = rewrite(text, self.memory.base);
         let complaint = match () {
-            () if target > 10 * COMPUTE_CAPABILITY[0] + COMPUTE_CAPABILITY[1] => "SM version specified by .target is higher than the device's",
-            () if version < 83 && text.contains("used_bytes_mask") => "Feature 'used_bytes_mask' requires PTX ISA .version 8.3 or later",
+            () if target > 10 * COMPUTE_CAPABILITY[0] + COMPUTE_CAPABILITY[1] => {
+                "SM version specified by .target is higher than the device's"
+            }
+            () if version < 83 && text.contains("used_bytes_mask") => {
+                "Feature 'used_bytes_mask' requires PTX ISA .version 8.3 or later"
+            }
             () if version < 78 && target >= 90 => "PTX .version does not support .target sm_90",
-            () if !self.has_conditionals() && text.contains("cudaGraphSetConditional") => "Unresolved extern function 'cudaGraphSetConditional'",
-            () if rewritten.contains("ctaid.") => "the simulated driver takes %ctaid and %nctaid only in a mov.u32",
+            () if !self.has_conditionals() && text.contains("cudaGraphSetConditional") => {
+                "Unresolved extern function 'cudaGraphSetConditional'"
+            }
+
             () => "",
         };
         if !complaint.is_empty() {
             return Err((CUDA_ERROR_INVALID_PTX, complaint.into()));
         }
         if !self.kernels.modules.contains_key(text) {
-            let parsed = Text::parse(rewritten.as_bytes()).map_err(|error| (CUDA_ERROR_INVALID_PTX, error.to_string()))?;
+            let rewritten = rewrite(text, self.memory.base);
+            if rewritten.contains("ctaid.") {
+                return Err((CUDA_ERROR_INVALID_PTX, "the simulated driver takes %ctaid only in a mov.u32".into()));
+            }
+            let parsed =
+                Text::parse(rewritten.as_bytes()).map_err(|error| (CUDA_ERROR_INVALID_PTX, error.to_string()))?;
             self.kernels.modules.insert(text.into(), Arc::new(parsed));
         }
         let handle = self.new_handle();
@@ -116,20 +143,44 @@ impl Driver {
             self.kernels.programs.insert(key.clone(), Arc::new(program));
         }
         let program = self.kernels.programs[&key].clone();
-        let is_it = |(_, function): &(&Handle, &Function)| function.module == module && Arc::ptr_eq(&function.program, &program);
+        let is_it = |(_, function): &(&Handle, &Function)| {
+            function.module == module && Arc::ptr_eq(&function.program, &program)
+        };
         let handle = self.functions.iter().find(is_it).map(|(&handle, _)| handle).unwrap_or_else(|| self.new_handle());
-        self.functions.entry(handle).or_insert(Function { module, program, allowed_shared_bytes: DEFAULT_SHARED_BYTES });
+        self.functions.entry(handle).or_insert(Function {
+            module,
+            program,
+            allowed_shared_bytes: DEFAULT_SHARED_BYTES,
+        });
         Ok(handle)
     }
 
     /// A launch with room for its arguments.
-    pub fn prepare_launch(&self, function: Handle, grid: [u32; 3], block: [u32; 3], shared_bytes: u32) -> Outcome<Launch> {
-        let Function { module, program, allowed_shared_bytes } = self.functions.get(&function).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
+    pub fn prepare_launch(
+        &self,
+        function: Handle,
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared_bytes: u32,
+    ) -> Outcome<Launch> {
+        let Function { module, program, allowed_shared_bytes } =
+            self.functions.get(&function).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
         require(self.modules[module].device == self.healthy()?, CUDA_ERROR_INVALID_HANDLE)?;
         let threads: u64 = block.into_iter().map(u64::from).product();
-        let grid_fits = grid.into_iter().zip([i32::MAX as u32, 65535, 65535]).all(|(extent, most)| (1..=most).contains(&extent));
-        require(grid_fits && (1..=1024).contains(&threads) && shared_bytes <= *allowed_shared_bytes, CUDA_ERROR_INVALID_VALUE)?;
-        Ok(Launch { module: *module, program: program.clone(), grid, block, shared_bytes, arguments: vec![0; program.parameter_bytes()] })
+        let grid_fits =
+            grid.into_iter().zip([i32::MAX as u32, 65535, 65535]).all(|(extent, most)| (1..=most).contains(&extent));
+        require(
+            grid_fits && (1..=1024).contains(&threads) && shared_bytes <= *allowed_shared_bytes,
+            CUDA_ERROR_INVALID_VALUE,
+        )?;
+        Ok(Launch {
+            module: *module,
+            program: program.clone(),
+            grid,
+            block,
+            shared_bytes,
+            arguments: vec![0; program.parameter_bytes()],
+        })
     }
 
     pub fn run_kernel(&mut self, launch: &Launch) -> Outcome {

@@ -55,7 +55,9 @@ impl Memory {
         let (base, contents) = unsafe {
             let file = libc::memfd_create(c"simulated-cuda".as_ptr(), libc::MFD_CLOEXEC);
             assert!(file >= 0 && libc::ftruncate(file, BYTES as i64) == 0, "{}", std::io::Error::last_os_error());
-            let map = |access| libc::mmap(std::ptr::null_mut(), BYTES, access, libc::MAP_SHARED | libc::MAP_NORESERVE, file, 0);
+            let map = |access| {
+                libc::mmap(std::ptr::null_mut(), BYTES, access, libc::MAP_SHARED | libc::MAP_NORESERVE, file, 0)
+            };
             let [public, private] = [libc::PROT_NONE, libc::PROT_READ | libc::PROT_WRITE].map(map);
             assert!(![public, private].contains(&libc::MAP_FAILED), "{}", std::io::Error::last_os_error());
             // A core dump would otherwise write out every page.
@@ -65,7 +67,15 @@ impl Memory {
             (public as u64, std::slice::from_raw_parts_mut(private.cast(), BYTES))
         };
         // The first granule is the driver's own.
-        Self { base, contents, used: GRANULE, allocations: BTreeMap::new(), quarantine: VecDeque::new(), quarantined_bytes: 0, stray_writes: 0 }
+        Self {
+            base,
+            contents,
+            used: GRANULE,
+            allocations: BTreeMap::new(),
+            quarantine: VecDeque::new(),
+            quarantined_bytes: 0,
+            stray_writes: 0,
+        }
     }
 
     pub fn contents(&mut self) -> &mut [u8] {

@@ -52,7 +52,8 @@ impl Driver {
     /// The stream that a handle names. The three small ones are the current context's default stream.
     pub fn resolve(&self, stream: Handle) -> Outcome<Handle> {
         let stream = if stream <= 2 { Self::default_stream(self.current()?) } else { stream };
-        require(self.streams.get(&stream).is_some_and(|it| !it.is_destroyed), CUDA_ERROR_INVALID_HANDLE).map(|()| stream)
+        require(self.streams.get(&stream).is_some_and(|it| !it.is_destroyed), CUDA_ERROR_INVALID_HANDLE)
+            .map(|()| stream)
     }
 
     /// The same, for a stream that must belong to the current context.
@@ -75,7 +76,10 @@ impl Driver {
     fn order_implicitly(&mut self, stream: Handle) {
         let (ours, default) = (&self.streams[&stream], Self::default_stream(self.streams[&stream].device));
         let precedes = |(&other, it): (&Handle, &Stream)| {
-            let is_tied = ours.is_blocking && it.is_blocking && it.device == ours.device && (stream == default) != (other == default);
+            let is_tied = ours.is_blocking
+                && it.is_blocking
+                && it.device == ours.device
+                && (stream == default) != (other == default);
             (is_tied && !it.queue.is_empty()).then_some(other)
         };
         for other in Vec::from_iter(self.streams.iter().filter_map(precedes)) {
@@ -139,14 +143,16 @@ impl Driver {
     }
 
     fn run_any(&mut self) -> bool {
-        let mut busy = Vec::from_iter(self.streams.iter().filter(|(_, it)| !it.queue.is_empty()).map(|(&stream, _)| stream));
+        let mut busy =
+            Vec::from_iter(self.streams.iter().filter(|(_, it)| !it.queue.is_empty()).map(|(&stream, _)| stream));
         self.random.iter_mut().for_each(|random| random.shuffle(&mut busy));
         busy.into_iter().any(|stream| self.run_next(stream))
     }
 
     /// Returns false if the stream has nothing that can run.
     fn run_next(&mut self, stream: Handle) -> bool {
-        let Stream { queue, device, .. } = self.streams.get_mut(&stream).expect("a stream stays until its work is done");
+        let Stream { queue, device, .. } =
+            self.streams.get_mut(&stream).expect("a stream stays until its work is done");
         let (device, is_faulted) = (*device, self.contexts[*device].fault.is_some());
         let can_run = |work: &mut Work| match work {
             Work::Wait(mark) => mark.reached.get().is_some(),
@@ -158,7 +164,9 @@ impl Driver {
             Some(Work::Reach(mark)) => drop(mark.reached.set(Instant::now())),
             Some(Work::Upload(to, bytes)) if !is_faulted => self.memory.bytes(to, bytes.len()).copy_from_slice(&bytes),
             Some(Work::Node(node)) if !is_faulted => match self.run_node(node) {
-                Ok(next) => next.into_iter().rev().for_each(|node| self.stream_mut(stream).queue.push_front(Work::Node(node))),
+                Ok(next) => {
+                    next.into_iter().rev().for_each(|node| self.stream_mut(stream).queue.push_front(Work::Node(node)))
+                }
                 Err(fault) => self.contexts[device].fault = Some(fault),
             },
             Some(_) => {}

@@ -57,7 +57,7 @@ impl Module {
         match stated_version(ptx) {
             _ if !is_refusal(&cause) => Err(cause.into()),
             Some((stated, line)) if stated > known => {
-                Self::compile(context, &ptx.replacen(line, &format!(".version {known}"), 1)).map_err(|(cause, log)| {
+                Self::compile(context, &restated(ptx, line, known)).map_err(|(cause, log)| {
                     if !is_refusal(&cause) {
                         return cause.into();
                     }
@@ -115,6 +115,12 @@ impl Drop for Module {
         // SAFETY: unloaded once, after the work of all that held it.
         self.context.release(|api| unsafe { api.cuModuleUnload(self.raw) });
     }
+}
+
+/// The same module under an older version, without a hint that only PTX 8.3 and later may carry.
+fn restated(ptx: &str, line: &str, version: Version) -> String {
+    let is_kept = |line: &&str| version >= Version(8, 3) || !line.trim_start().starts_with(".pragma \"used_bytes_mask");
+    ptx.replacen(line, &format!(".version {version}"), 1).split_inclusive('\n').filter(is_kept).collect()
 }
 
 /// A module's version, and the line that states it.

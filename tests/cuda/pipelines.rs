@@ -1,0 +1,128 @@
+//! Our kernels against every trace that there is, and ONNX Runtime between them.
+
+use std::path::{Path, PathBuf};
+
+use spinal::{Engine, Status};
+
+use crate::{driver, *};
+
+fn replay(pipeline: &Pipeline) -> Result<(), String> {
+    let report = pipeline.verify(None, Default::default()).map_err(|error| error.to_string())?;
+    report.mismatch.map(|mismatch| mismatch.to_string()).or(report.failure).map_or(Ok(()), Err)
+}
+
+/// Verifies each pipeline that loads on the CPU, and returns how many those were.
+fn assert_all_verify(options: &LoadOptions, folders: impl IntoIterator<Item = PathBuf>) -> usize {
+    let (mut count, mut wrong, mut open) = (0, Vec::new(), None);
+    for folder in folders {
+        let has_values = |pipeline: &Pipeline| pipeline.outputs().iter().any(|port| port.element_count() > 0);
+        if !options.load(&folder).is_ok_and(|pipeline| has_values(&pipeline)) {
+            continue;
+        }
+        // The last pipeline keeps the device open for the next.
+        let loaded = options.clone().device(GPU).load(&folder).map_err(|error| error.to_string());
+        wrong.extend(
+            loaded
+                .and_then(|pipeline| replay(open.insert(pipeline)))
+                .map_err(|cause| format!("{}: {cause}", folder.display()))
+                .err(),
+        );
+        count += 1;
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    count
+}
+
+fn native() -> LoadOptions {
+    LoadOptions::new().engine(Engine::Native)
+}
+
+#[test]
+fn the_repositorys_pipelines_verify() {
+    let _cuda = driver::start();
+    let folders =
+        common::folders(Path::new("tests/data")).into_iter().filter(|folder| folder.join("trace.safetensors").exists());
+    assert!(assert_all_verify(&native(), folders) >= 9);
+}
+
+#[test]
+fn the_corpus_verifies() {
+    let (Some(corpus), cuda) = (common::corpus(), driver::start()) else { return };
+    cuda.seed(7);
+    let folders = ["bundles", "policies"].map(|kind| common::folders(&corpus.join(kind))).concat();
+    // Only the TorchScript bundle is refused.
+    assert_eq!(assert_all_verify(&native(), folders.clone()), folders.len() - 1);
+}
+
+/// The folder that one of the tests' scripts fills, under `cases`.
+fn generate(script: &str, arguments: &[&str]) -> Option<tempfile::TempDir> {
+    let folder = tempfile::tempdir().unwrap();
+    common::succeed(
+        common::python()?.arg(format!("tests/{script}.py")).arg(folder.path().join("cases")).args(arguments),
+    );
+    Some(folder)
+}
+
+#[test]
+fn onnx_node_tests_give_the_right_values() {
+    let Some(folder) = generate("pipelines/node_tests", &[]) else { return };
+    let _cuda = driver::start();
+    // The form with the most inputs left leaves the most to the kernels.
+    let fullest = |test: PathBuf| common::folders(&test).into_iter().rfind(|form| native().load(form).is_ok());
+    let forms = common::folders(&folder.path().join("cases")).into_iter().filter_map(fullest);
+    assert!(assert_all_verify(&native(), forms) > 1000);
+}
+
+#[test]
+fn random_graphs_agree_with_onnx_runtime() {
+    let Some(folder) = generate("pipelines/random_graphs", &["100"]) else { return };
+    let _cuda = driver::start();
+    assert!(assert_all_verify(&native(), common::folders(&folder.path().join("cases"))) > 80);
+}
+
+#[test]
+fn steps_of_many_blocks_give_the_cpus_values() {
+    let Some(folder) = generate("cuda/large", &[]) else { return };
+    let cuda = driver::start();
+    cuda.seed(5);
+    let [got, want] = BOTH.map(|device| {
+        let pipeline =
+            native().device(device).feedback("next", "state").load(folder.path().join("cases/large.onnx")).unwrap();
+        let (mut instance, mut random) = (Instance::new(&pipeline).unwrap(), fastrand::Rng::with_seed(1));
+        let (mut values, mut seen) = (vec![0f32; pipeline.outputs()[0].element_count()], Vec::new());
+        for tick in 0..4 {
+            let mut x = Vec::from_iter((0..pipeline.inputs()[0].element_count()).map(|_| random.f32() - 0.5));
+            x.iter_mut().skip(5000).step_by(900).filter(|_| tick == 2).for_each(|value| *value = f32::NAN);
+            instance.write(0, &x).unwrap();
+            assert_eq!(instance.step().is_err() && instance.message().contains("[38, 22] is NaN"), tick == 2);
+            instance.read(0, &mut values).unwrap();
+            seen.extend_from_slice(&values);
+        }
+        seen
+    });
+    assert!(got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= 1e-4 + 1e-4 * want.abs()));
+}
+
+#[test]
+fn onnx_runtime_runs_between_graphs_and_its_failure_fails_the_tick() {
+    let (Some(folder), Some(library)) = (generate("pipelines/habits", &[]), common::ort_library()) else { return };
+    let (cuda, folder) = (driver::start(), folder.path().join("cases"));
+    let auto = LoadOptions::new().ort_library(library);
+    cuda.seed(3);
+    assert!(assert_all_verify(&auto, common::folders(&folder.join("fallback"))) >= 4);
+    let whole = auto.engine(Engine::Ort);
+    assert_eq!(
+        assert_all_verify(&whole, ["warp_robot", "quadruped"].map(|name| Path::new("tests/data").join(name))),
+        2
+    );
+
+    let whole = whole.device(GPU);
+    let report: serde_json::Value = serde_json::from_str(&whole.inspect("tests/data/tiny").unwrap()).unwrap();
+    assert_eq!((&report["device"], &report["fallback_device"]), (&"cuda:0".into(), &"cpu".into()));
+    let mut instance = Instance::new(&whole.load(folder.join("lookup.onnx")).unwrap()).unwrap();
+    (0..2).for_each(|input| instance.write(input, &[7i64]).unwrap());
+    assert_eq!(instance.step(), Err(Status::TickFailed));
+    assert_says(instance.message(), &["Gather"]);
+    (0..2).for_each(|input| instance.write(input, &[1i64]).unwrap());
+    assert_eq!(instance.step(), Ok(()));
+}
