@@ -15,7 +15,7 @@ pub fn fixtures() -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = common::data("pt2").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|end| end == "pt2"));
     paths.sort();
-    assert!(paths.len() >= 30, "some fixtures are missing");
+    assert!(paths.len() >= 33, "some fixtures are missing");
     paths
 }
 
