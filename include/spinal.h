@@ -249,7 +249,7 @@ typedef struct spinal_load_options {
     // The state of a bare model, which has no description to wire it.
     const struct spinal_feedback *feedback;
     size_t feedback_count;
-    // How many loop iterations a Warp segment may take in one tick; 0 means the default.
+    // How often the loops of one Warp operation may turn before its tick fails; 0 means the default.
     uint64_t loop_budget;
 } spinal_load_options;
 

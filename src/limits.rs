@@ -19,7 +19,7 @@ pub(crate) const OPERATIONS: usize = 500_000;
 /// The separate stretches of memory that a pipeline's copies move.
 pub(crate) const COPY_RUNS: usize = 4 << 20;
 /// The bytes of an instance's arena.
-const ARENA_BYTES: usize = 256 << 20;
+pub(crate) const ARENA_BYTES: usize = 256 << 20;
 /// The bytes of constants computed at load, beyond twice those that the files store.
 pub(crate) const FOLDED_BYTES: usize = 128 << 20;
 /// How deep functions and branches may nest in a model.

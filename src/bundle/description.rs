@@ -94,11 +94,10 @@ impl Description {
         let nodes = models.into_iter().map(|(name, node)| Node::new(name, node, files, &mut warnings));
         let nodes = nodes.collect::<Result<Vec<_>>>()?;
         let wiring = Wiring::new(&nodes, &pipeline, &mut warnings)?;
-        let frequency = match (pipeline.configs.and_then(|configs| configs.frequency), semantic["scene"]["dt"].as_f64())
-        {
-            (Some(frequency), _) => Some(positive(frequency, "pipeline.configs.frequency")?),
-            (None, Some(period)) => Some(positive(period.recip(), "semantic.scene.dt")?),
-            (None, None) => None,
+        let frequency = match (pipeline.configs.and_then(|configs| configs.frequency), semantic["scene"].get("dt")) {
+            (Some(frequency), _) => Some(yaml::positive(&frequency, "pipeline.configs.frequency")?),
+            (None, Some(period)) if !period.is_null() => Some(yaml::positive(period, "semantic.scene.dt")?.recip()),
+            (None, _) => None,
         };
         let initial_values = pipeline.initial_values.filter(|name| !name.is_empty()).map(|name| relocated(name, files));
         Ok(Self { nodes, wiring, frequency, initial_values, warnings })
@@ -196,9 +195,4 @@ fn relocated(path: String, files: &Files) -> String {
         Some((folder, name)) if files.exists(name) && (folder.starts_with('/') || !files.exists(&path)) => name.into(),
         _ => path,
     }
-}
-
-pub(super) fn positive(number: f64, what: &str) -> Result<f64> {
-    ensure!(number > 0.0 && number.is_finite(), InvalidFile, "{what} must be a positive number; correct it");
-    Ok(number)
 }

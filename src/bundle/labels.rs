@@ -11,7 +11,7 @@ const TEMPORAL_MARK: &str = "__temporal_axis__";
 
 pub(super) fn read_port(node: &str, port: &yaml::Port, warnings: &mut Vec<String>) -> Result<Port> {
     let name = format!("{node}/{}", port.name);
-    if let Some(other) = port.r#type.as_deref().filter(|&r#type| r#type != "tensor") {
+    if let Some(other) = port.r#type.as_deref().filter(|&r#type| !r#type.eq_ignore_ascii_case("tensor")) {
         bail!(Unsupported, "its type is '{other}', and only tensors are supported");
     }
     let dtype_name = port.dtype.as_deref().unwrap_or("float32");
@@ -20,7 +20,7 @@ pub(super) fn read_port(node: &str, port: &yaml::Port, warnings: &mut Vec<String
     };
     let mut axes = match &port.axes {
         Some(axes) => axes.iter().enumerate().map(read_axis).collect::<Result<_>>()?,
-        None => read_element_names(&port.element_names, port.temporal_period_ms)?,
+        None => read_element_names(&port.element_names, port.temporal_period_ms.as_ref())?,
     };
     let shape = read_shape(&port.shape)?;
 
@@ -61,10 +61,15 @@ fn read_axis((position, axis): (usize, &Option<yaml::Axis>)) -> Result<Axis> {
         "axis {position} is `variable`; export the pipeline with a fixed size"
     );
     let is_temporal = axis.period_ms.is_some() || matches!(axis.kind.as_deref(), Some("time" | "temporal"));
-    Ok(Axis { kind: axis.kind.clone(), names: read_names(&axis.names)?, is_temporal, period: seconds(axis.period_ms)? })
+    Ok(Axis {
+        kind: axis.kind.clone(),
+        names: read_names(&axis.names)?,
+        is_temporal,
+        period: seconds(axis.period_ms.as_ref())?,
+    })
 }
 
-fn read_element_names(written: &Value, period_ms: Option<f64>) -> Result<Vec<Axis>> {
+fn read_element_names(written: &Value, period_ms: Option<&Value>) -> Result<Vec<Axis>> {
     let is_temporal =
         |entry: &Value| entry == TEMPORAL_MARK || entry.as_array().is_some_and(|list| list == &[TEMPORAL_MARK]);
     let read = |entry: &Value| match is_temporal(entry) {
@@ -95,8 +100,8 @@ fn read_names(written: &Value) -> Result<Vec<String>> {
     }
 }
 
-fn seconds(period_ms: Option<f64>) -> Result<Option<f64>> {
-    period_ms.map(|period| Ok(super::description::positive(period, "a temporal axis's period")? / 1000.0)).transpose()
+fn seconds(period_ms: Option<&Value>) -> Result<Option<f64>> {
+    period_ms.map(|period| Ok(yaml::positive(period, "a temporal axis's period")? / 1000.0)).transpose()
 }
 
 /// Whether a flag is on, or a key holds anything but a way of writing "no".

@@ -42,7 +42,7 @@ pub(super) struct Port {
     pub is_setpoint: Value,
     #[serde(default)]
     pub element_names: Value,
-    pub temporal_period_ms: Option<f64>,
+    pub temporal_period_ms: Option<Value>,
     pub axes: Option<Vec<Option<Axis>>>,
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Axis {
     pub kind: Option<String>,
     #[serde(default)]
     pub names: Value,
-    pub period_ms: Option<f64>,
+    pub period_ms: Option<Value>,
     #[serde(default)]
     pub variable: Value,
 }
@@ -75,7 +75,7 @@ pub(super) struct Pipeline {
 
 #[derive(Deserialize)]
 pub(super) struct Configs {
-    pub frequency: Option<f64>,
+    pub frequency: Option<Value>,
 }
 
 pub(super) fn parse<T: for<'de> Deserialize<'de>>(data: &[u8]) -> Result<T> {
@@ -85,6 +85,13 @@ pub(super) fn parse<T: for<'de> Deserialize<'de>>(data: &[u8]) -> Result<T> {
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
     serde_saphyr::from_str_with_options(&text, options)
         .map_err(|cause| error!(InvalidFile, "{cause}; correct the YAML there, or export the pipeline again"))
+}
+
+/// A rate or a period, quoted or not.
+pub(super) fn positive(written: &Value, what: &str) -> Result<f64> {
+    let number = written.as_f64().or_else(|| written.as_str()?.trim().parse().ok());
+    let number = number.filter(|number| number.is_normal() && *number > 0.0);
+    number.ok_or_else(|| error!(InvalidFile, "{what} is {written}; give a positive number"))
 }
 
 /// How many of `models` and `pipeline` a file has at its top level, even if it is damaged.

@@ -59,7 +59,7 @@ pub struct spinal_load_options {
     /// The state of a bare model, which has no description to wire it.
     pub feedback: *const spinal_feedback,
     pub feedback_count: usize,
-    /// How many loop iterations a Warp segment may take in one tick; 0 means the default.
+    /// How often the loops of one Warp operation may turn before its tick fails; 0 means the default.
     pub loop_budget: u64,
 }
 

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure, error};
 const ALIGNMENT: usize = 64;
 
 /// The most that regions stored as a size alone may take together. The others are as large as the file.
-const MAX_UNSTORED_BYTES: u64 = 512 << 20;
+const MAX_UNSTORED_BYTES: u64 = crate::limits::ARENA_BYTES as u64;
 
 #[derive(Debug, Default)]
 pub(super) struct Regions {
@@ -36,7 +36,7 @@ impl Regions {
                 ensure!(
                     unstored_bytes <= MAX_UNSTORED_BYTES,
                     LimitExceeded,
-                    "it allocates over {MAX_UNSTORED_BYTES} bytes; allocate large arrays before the capture starts"
+                    "it allocates over {MAX_UNSTORED_BYTES} bytes; use smaller arrays"
                 );
             }
             let end = start + bytes as usize;

@@ -64,6 +64,7 @@ fn other_spellings_mean_the_same() {
         ("      dtype: float32\n", ""),
         ("shape: [1, 12]", "shape: '[1, 12]'"),
         ("shape: [1, 4]", "shape: [4]"),
+        ("frequency: 50", "frequency: '50'"),
         ("feedback_flow", "feedback_connections"),
         ("models:\n", "# Walks.\n---\nnotes: {by: nobody}\nmodels:  # two\n"),
         ("system information:", "something new:"),

@@ -122,8 +122,13 @@ impl<'a> Call<'a> {
         self.optional_int(name).unwrap_or(default)
     }
 
+    /// Engines disagree on a flag that is neither 0 nor 1, so that one stays unseen.
     pub fn flag(&self, name: &'static str, default: bool) -> bool {
-        self.int(name, default.into()) != 0
+        let number = self.int(name, default.into());
+        if !matches!(number, 0 | 1) {
+            self.attributes_seen.borrow_mut().pop();
+        }
+        number != 0
     }
 
     pub fn ints(&self, name: &'static str) -> Option<&'a [i64]> {
