@@ -188,3 +188,21 @@ fn profile_finds_the_slow_kernel_and_shows_it_gone() {
     assert!((0..5).any(|_| is_first(steps("warp_gridworld"))));
     assert!(!steps("warp_gridworld_tuned").to_string().contains("one_hot_by_clearing"));
 }
+
+#[test]
+fn inspect_shows_structure_and_keeps_names_plain() {
+    let temp = TempDir::new().unwrap();
+    let temp = temp.path();
+    let table = spinal(0, "inspect DATA/warp_robot", temp).0;
+    for words in ["Real-time  yes", "preprocess/joint_pos", "policy/obs", "scale_and_clip", "for each instance"] {
+        assert_says(&table, words);
+    }
+    assert_eq!(json(0, "inspect DATA/quadruped", temp)["feedback"][0]["to"], "observe/last_action");
+
+    let description = std::fs::read_to_string(data("tiny/tiny.yaml")).unwrap();
+    std::fs::write(temp.join("d.yaml"), description.replace("obs", r#""\e[2J\"x\n""#)).unwrap();
+    let table = spinal(0, "inspect TEMP", temp).0;
+    assert_says(&table, "Missing  policy.onnx");
+    assert!(!table.contains('\u{1b}') && table.contains(r#"\u{1b}[2J"x\n"#), "{table}");
+    assert_eq!(json(0, "inspect TEMP", temp)["inputs"][0]["name"], "policy/\u{1b}[2J\"x\n");
+}
