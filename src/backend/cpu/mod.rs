@@ -17,7 +17,7 @@ mod segment;
 mod vector_math;
 
 pub(crate) use isa::Isa;
-pub(crate) use machine::{Failure, ForeignRunner, Machine};
+pub(crate) use machine::{ForeignRunner, Machine};
 use memory::Frame;
 pub(crate) use program::Program;
 pub(crate) use segment::SegmentCompiler;
