@@ -10,6 +10,9 @@ install(DIRECTORY docs/ DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/spinal")
 # The sources that users build against the install. The examples' own CMakeLists.txt is for a checkout.
 install(DIRECTORY examples-c ros2 DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal"
         REGEX "examples-c/CMakeLists\\.txt$" EXCLUDE)
+# The pipelines that the examples run. The crate leaves them out.
+install(DIRECTORY tests/data/quadruped tests/data/tiny tests/data/warp_robot
+        DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal/tests/data" OPTIONAL)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/spinal")
 install(EXPORT spinal NAMESPACE spinal:: FILE spinal-config.cmake DESTINATION "${package_folder}")

@@ -507,6 +507,9 @@ public:
     Result<uint64_t> commit(int64_t time_ns = SPINAL_NOW) noexcept {
         return real_time_result<uint64_t>(spinal_writer_commit, time_ns);
     }
+    Result<uint64_t> commit_after(spinal_cuda_sync sync, int64_t time_ns = SPINAL_NOW) noexcept {
+        return real_time_result<uint64_t>(spinal_writer_commit_after, &sync, time_ns);
+    }
     Result<uint64_t> latched() noexcept { return real_time_result<uint64_t>(spinal_writer_latched); }
 };
 

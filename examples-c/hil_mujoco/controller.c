@@ -1,5 +1,4 @@
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +23,7 @@ void check(spinal_status status) {
 static void print_log_line(void *user_data, spinal_log_level level, const char *line) {
     (void)user_data;
     (void)level;
-    fprintf(stderr, "Spinal: %s\n", line);
+    say("Spinal: %s", line);
 }
 
 static spinal_mapping mapping_of(const Channel *channel) {
@@ -104,7 +103,7 @@ static void connect_output(Controller *controller, Robot *robot, size_t output) 
     size_t match = 0;
     while (match < COUNT(KINDS) && !has_kind(&port, KINDS[match].kind)) match++;
     if (match == COUNT(KINDS)) {
-        fprintf(stderr, "output '%s' is not a joint's target or gain, and drives nothing\n", port.name);
+        say("output '%s' is not a joint's target or gain, and drives nothing", port.name);
         return;
     }
 

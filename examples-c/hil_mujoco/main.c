@@ -123,6 +123,7 @@ static int report(const Outcome *outcome, Controller *controller) {
 }
 
 int main(int argc, char **argv) {
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     Options options = parse_options(argc, argv);
     Robot robot = robot_load(&options);
     Controller controller = controller_create(&options, &robot);

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <getopt.h>
 #include <math.h>
 #include <stdarg.h>
@@ -30,14 +31,17 @@ static const char USAGE[] =
     "\n"
     "Exit codes: 0 the robot stayed up, 1 it fell, 2 bad input or usage, 3 it stayed up with a fault latched\n";
 
-void fail(const char *format, ...) {
+void say(const char *format, ...) {
+    char line[2000];
     va_list arguments;
     va_start(arguments, format);
-    fputs("error: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
+    vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    exit(EXIT_USAGE);
+    // A name from a bundle or a scene must not command the terminal.
+    for (const unsigned char *byte = (unsigned char *)line; *byte; byte++) {
+        fprintf(stderr, isprint(*byte) ? "%c" : "\\x%02x", *byte);
+    }
+    fputc('\n', stderr);
 }
 
 void *allocate(size_t count, size_t size) {

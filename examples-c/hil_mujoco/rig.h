@@ -7,6 +7,7 @@
 #include <mujoco/mujoco.h>
 #include <spinal.h>
 #include <stdbool.h>
+#include <stdlib.h>
 
 enum { EXIT_FELL = 1, EXIT_USAGE = 2, EXIT_FAULT = 3 };
 
@@ -23,8 +24,9 @@ typedef struct {
 
 Options parse_options(int argc, char **argv);
 
-// Prints a message, and exits with EXIT_USAGE.
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// Prints one line of plain text to standard error.
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define fail(...) (say("error: " __VA_ARGS__), exit(EXIT_USAGE))
 
 // Zeroed memory, or an exit.
 void *allocate(size_t count, size_t size);

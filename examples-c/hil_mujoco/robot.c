@@ -1,10 +1,10 @@
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "rig.h"
 
 // MuJoCo would otherwise write a log file into the current folder.
-static void print_warning(const char *message) { fprintf(stderr, "MuJoCo: %s\n", message); }
+static void print_warning(const char *message) { say("MuJoCo: %s", message); }
 
 static int find_actuator(const mjModel *model, int joint) {
     for (int actuator = 0; actuator < model->nactuator; actuator++) {
@@ -54,7 +54,10 @@ Robot robot_load(const Options *options) {
     mju_user_warning = print_warning;
     char message[1000];
     Robot robot = {.model = mj_loadXML(options->scene, NULL, message, sizeof message), .free_joint = -1};
-    if (!robot.model) fail("%s: %s", options->scene, message);
+    if (!robot.model) {
+        for (char *end; (end = strchr(message, '\n'));) *end = ' ';
+        fail("%s: %s", options->scene, message);
+    }
     // A simulation that blows up must not start afresh, as if nothing had happened.
     robot.model->opt.disableflags |= mjDSBL_AUTORESET;
     robot.data = mj_makeData(robot.model);

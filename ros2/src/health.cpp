@@ -40,6 +40,7 @@ std::string Health::describe(const spinal_fault &fault) const {
     case SPINAL_CAUSE_STALE_OUTPUT: return "stale outputs";
     case SPINAL_CAUSE_DEADLINE: return "missed deadlines";
     case SPINAL_CAUSE_TRIPPED: return "tripped on request";
+    case SPINAL_CAUSE_DEVICE_FAULT: return "the GPU or its driver failed";
     default: return "failed tick";
     }
 }

@@ -52,6 +52,19 @@ def test_pkg_config(prefix, project, language, package):
     assert_runs(project / "a.out", prefix, is_shared=package == "spinal", env={"LD_LIBRARY_PATH": prefix / "lib"})
 
 
+def test_the_shortest_example_runs_from_the_install(prefix, tmp_path):
+    shared = prefix / "share/spinal"
+    run("cc", shared / "examples-c/minimal.c", *pkg_config(prefix, "spinal-static"), cwd=tmp_path)
+    assert run(tmp_path / "a.out", cwd=shared).startswith("action: ")
+
+
+def test_the_manuals_cpp_example_runs(prefix, tmp_path):
+    code = (ROOT / "docs/cpp.md").read_text().split("```cpp\n")[1].split("```")[0]
+    (tmp_path / "example.cpp").write_text(code)
+    run("c++", "-std=c++20", *WARNINGS.split(), "example.cpp", *pkg_config(prefix, "spinal-static"), cwd=tmp_path)
+    assert float(run(tmp_path / "a.out", cart_pole(prefix)).split()[0]) > 1
+
+
 @pytest.mark.parametrize("neighbour_is_first", [True, False])
 def test_the_archive_sits_beside_another_rust_library(prefix, project, neighbour_is_first):
     # With LTO, its copy of the standard library's unmangled symbols is linked whether or not Spinal has one.

@@ -80,6 +80,7 @@ def test_real_time_ticks_on_the_loops_own_thread(rig, prefix, tmp_path):
         (["--pipeline", ROOT / "tests/data/tiny", "--rate=50"], "no sensor for input 'policy/obs'"),
         (["--scene", "no-such.xml"], "no-such.xml"),
         (["--keyframe=sit"], "no keyframe 'sit'"),
+        (["--base=\x1b[2J"], r"no body '\x1b[2J'"),
         (["--nan=2"], "from 0 to 1"),
         (["--command=1"], "three numbers"),
         (["--fast"], "--help"),

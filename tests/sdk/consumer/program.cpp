@@ -108,7 +108,8 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     spinal::Pipeline pipeline = take(spinal::Pipeline::load(argv[1]));
     CHECK(pipeline.verify() && take(pipeline.info()).frequency == 50);
-    CHECK(take(pipeline.input(0)).element_count == 2 && !std::strcmp(take(pipeline.input_axis(0, 1)).names[0], "hinge"));
+    CHECK(take(pipeline.input(0)).element_count == 2);
+    CHECK(!std::strcmp(take(pipeline.input_axis(0, 1)).names[0], "hinge"));
     errors_carry_their_messages(pipeline);
     a_loop_ticks(pipeline, an_instance_steps(pipeline));
     std::puts("ok");
