@@ -12,8 +12,10 @@ BUILDS = TARGET / "sdk-sources"
 PIPELINE = ROOT / "examples-c/hil_mujoco/cart_pole"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cargo(tmp_path_factory):
+    # Cargo would otherwise take another copy's build for this one's.
+    run("cargo", "clean", "--package=spinal", "--target-dir", BUILDS, cwd=ROOT)
     script = tmp_path_factory.mktemp("cargo") / "cargo"
     settings = ['profile.dev.package."*".opt-level=0', "profile.dev.debug=false"]
     options = " ".join(f"--config '{setting}'" for setting in settings)
@@ -60,8 +62,7 @@ def test_the_crate(cargo, tmp_path):
     run("cargo", "package", "--locked", "--allow-dirty", "--no-verify", "--target-dir", tmp_path, cwd=ROOT)
     [crate] = tmp_path.glob("package/spinal-*.crate")
     assert crate.stat().st_size < 2_000_000
-    # The crate's own dates are old, and Cargo would take another copy's build for this one's.
-    run("tar", "--touch", "-xf", crate, cwd=tmp_path)
+    run("tar", "-xf", crate, cwd=tmp_path)
     source = tmp_path / crate.stem
     assert not (source / "tests").exists()
     assert_installs(cargo, tmp_path, "--path", source)
