@@ -64,7 +64,8 @@ static void check_on(const spinal_instance *instance, spinal_status status) {
 }
 
 // Ticks on the GPU once `sync` allows, and compares with the CPU's tick on the same values.
-static int matches(const char *how, spinal_instance *gpu, const spinal_cuda_sync *sync, spinal_instance *cpu, float start) {
+static int matches(const char *how, spinal_instance *gpu, const spinal_cuda_sync *sync, spinal_instance *cpu,
+                   float start) {
     float values[JOINTS], got[JOINTS], wanted[JOINTS];
     DLTensor input = spinal_tensor(values, SPINAL_FLOAT32, 1, SHAPE);
     DLTensor gpu_action = spinal_tensor(got, SPINAL_FLOAT32, 1, SHAPE);
@@ -124,7 +125,8 @@ int main(int argc, char **argv) {
     CU(cuLaunchKernel, produce, 1, 1, 1, JOINTS, 1, 1, 0, stream, arguments, NULL);
     CU(cuEventRecord, produced, stream);
     spinal_cuda_sync sync = {.flags = SPINAL_CUDA_EVENT, .wait_event = produced};
-    same &= matches("with an event", gpu, argc > 2 && strcmp(argv[2], "--forget-event") == 0 ? NULL : &sync, cpu, start);
+    same &=
+        matches("with an event", gpu, argc > 2 && strcmp(argv[2], "--forget-event") == 0 ? NULL : &sync, cpu, start);
 
     // Freeing an instance waits for its work, so the buffer may go after it.
     spinal_instance_free(gpu);

@@ -48,10 +48,12 @@ def first_action_matches(spinal: ctypes.CDLL, folder: str, device: Any) -> bool:
 
     trace = {name.split("/")[1]: ticks[0] for name, ticks in load_file(f"{folder}/trace.safetensors").items()}
     position, velocity = (wp.array(trace[name], device=device) for name in ["joint_pos", "joint_vel"])
-    action = wp.zeros(6, dtype=wp.float32, device=device)
+    action: Any = wp.zeros(6, dtype=wp.float32, device=device)
     capsules = [wp.to_dlpack(array) for array in [position, velocity, action]]
     for port in range(2):
-        check(spinal.spinal_instance_bind_input(instance, c_uint32(0), c_size_t(port), descriptor(capsules[port]), None))
+        check(
+            spinal.spinal_instance_bind_input(instance, c_uint32(0), c_size_t(port), descriptor(capsules[port]), None)
+        )
     check(spinal.spinal_instance_bind_output(instance, c_uint32(0), c_size_t(0), descriptor(capsules[2]), None))
 
     # The tick follows what Warp has queued on its stream, and Warp's later work follows the tick.

@@ -36,8 +36,9 @@ macro_rules! call {
     ($name:ident($($argument:expr),*) -> $result:ty) => {{
         // SAFETY: the caller passes what the function takes.
         unsafe {
-            let function = $crate::driver::LIBRARY.get::<unsafe extern "C" fn($(call!(@any $argument)),*) -> $result>(stringify!($name));
-            function.unwrap()($($argument),*)
+            let function: unsafe extern "C" fn($(call!(@any $argument)),*) -> $result =
+                *$crate::driver::LIBRARY.get(stringify!($name)).unwrap();
+            function($($argument),*)
         }
     }};
     ($name:ident($($argument:expr),*)) => {
@@ -67,12 +68,8 @@ pub fn start() -> Cuda {
 pub fn simulated() -> Option<Cuda> {
     let cuda = Some(start()).filter(|cuda| cuda.is_simulated);
     if cuda.is_none() {
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED {}: it needs the simulated driver",
-            std::thread::current().name().unwrap()
-        )
-        .unwrap();
+        let line = format!("SKIPPED {}: it needs the simulated driver\n", std::thread::current().name().unwrap());
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
     }
     cuda
 }

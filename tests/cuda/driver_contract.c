@@ -78,7 +78,8 @@ int main(void) {
     // Captured work runs at each launch and not before. Allocating or waiting spoils a capture.
     CUgraph graph;
     CUgraphExec executable;
-    EXPECT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuStreamBeginCapture(CU_STREAM_LEGACY, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    EXPECT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+           cuStreamBeginCapture(CU_STREAM_LEGACY, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     OK(cuStreamBeginCapture(idle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     EXPECT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuMemAlloc(&unused, 4));
     EXPECT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(idle, &graph));
@@ -98,7 +99,8 @@ int main(void) {
     }
 
     CUmodule module;
-    EXPECT(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, cuModuleLoadDataEx(&module, ".version 99.9\n.target sm_75\n", 0, NULL, NULL));
+    EXPECT(CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+           cuModuleLoadDataEx(&module, ".version 99.9\n.target sm_75\n", 0, NULL, NULL));
     OK(cuCtxSynchronize());
     OK(cuCtxPopCurrent(&current));
     OK(cuCtxGetCurrent(&current));

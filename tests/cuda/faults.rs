@@ -10,6 +10,7 @@ use crate::driver::{self, Buffer, Event, Memory, Stream, call};
 use crate::*;
 
 const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
+const CUDA_ERROR_ILLEGAL_ADDRESS: i32 = 700;
 const CUDA_ERROR_UNKNOWN: i32 = 999;
 
 /// Fails each driver call of a session in turn. Each failure must be reported, unless the call only released something.
@@ -103,6 +104,25 @@ fn a_kernel_that_faults_fails_the_instance_with_the_drivers_message() {
     );
     drop((instance, pipeline, status));
     cuda.restart();
+}
+
+#[test]
+fn the_simulated_driver_faults_on_a_misaligned_access() {
+    let Some(cuda) = driver::simulated() else { return };
+    let ptx = c".version 7.4\n.target sm_75\n.entry poke(.param .u64 at) \
+        { .reg .b64 %at; ld.param.u64 %at, [at]; st.u32 [%at], 1; ret; }";
+    let (buffer, stream, null) = (Buffer::new(Memory::Device, &[0u32; 2]), Stream::new(), std::ptr::null_mut::<u8>());
+    let (mut module, mut poke) = (null, null);
+    call!(cuModuleLoadDataEx(&raw mut module, ptx.as_ptr(), 0, null, null));
+    call!(cuModuleGetFunction(&raw mut poke, module, c"poke".as_ptr()));
+    let results = [4, 2].map(|offset| {
+        let address = buffer.address + offset;
+        call!(cuLaunchKernel(poke, 1, 1, 1, 1, 1, 1, 0, stream.0, [&raw const address].as_ptr(), null));
+        call!(cuStreamSynchronize(stream.0) -> i32)
+    });
+    assert_eq!(results, [0, CUDA_ERROR_ILLEGAL_ADDRESS]);
+    cuda.restart();
+    call!(cuModuleUnload(module));
 }
 
 #[test]

@@ -39,7 +39,8 @@ fn native() -> LoadOptions {
 
 #[test]
 fn the_repositorys_pipelines_verify() {
-    let _cuda = driver::start();
+    let cuda = driver::start();
+    cuda.seed(11);
     let folders =
         common::folders(Path::new("tests/data")).into_iter().filter(|folder| folder.join("trace.safetensors").exists());
     assert!(assert_all_verify(&native(), folders) >= 9);
@@ -76,7 +77,8 @@ fn onnx_node_tests_give_the_right_values() {
 #[test]
 fn random_graphs_agree_with_onnx_runtime() {
     let Some(folder) = generate("pipelines/random_graphs", &["100"]) else { return };
-    let _cuda = driver::start();
+    let cuda = driver::start();
+    cuda.seed(13);
     assert!(assert_all_verify(&native(), common::folders(&folder.path().join("cases"))) > 80);
 }
 

@@ -10,7 +10,7 @@ use crate::assert_says;
 use crate::common::{self, succeed};
 use crate::driver::{libraries, prebuilt};
 
-/// A folder that has the simulated driver under the names that programs look for. Under `scripts/gpu-check` it is empty.
+/// A folder that has the simulated driver under the names that programs look for. For a real GPU it is empty.
 fn driver_folder() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for name in ["libcuda.so.1", "libnvToolsExt.so.1"].into_iter().filter(|_| prebuilt().is_none()) {

@@ -53,10 +53,10 @@ impl Gpu {
         let exchange = Module::load(&context, include_str!("ptx/exchange.ptx"))?.function("exchange")?;
         let gpu = Self { stream: Stream::new(&context)?, exchange, context };
         // The driver may block in a kernel's first launch, so that one copies nothing.
+        let queue = gpu.stream.enter()?;
         // SAFETY: it touches no memory.
-        gpu.stream
-            .enter()
-            .and_then(|queue| unsafe { gpu.exchange(&queue, &Exchange::zeroed()) }.and(queue.synchronize()))?;
+        unsafe { gpu.exchange(&queue, &Exchange::zeroed()) }.and(queue.synchronize())?;
+        drop(queue);
         Ok(gpu)
     }
 

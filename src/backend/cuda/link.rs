@@ -63,11 +63,13 @@ impl Remote {
             needed <= left,
             message,
             TensorMismatch,
-            "{role} '{name}': the tensor spans {needed} bytes, but its allocation ends after {left}; check its shape, strides and byte_offset"
+            "{role} '{name}': the tensor spans {needed} bytes, but its allocation ends after {left}; \
+             check its shape, strides and byte_offset"
         );
         let Some(address) = found.address else {
             let text = format_args!(
-                "{role} '{name}': the primary context of cuda:{ours} cannot reach the tensor; allocate it in that context"
+                "{role} '{name}': the primary context of cuda:{ours} cannot reach the tensor; \
+                 allocate it in that context"
             );
             return Err(message.fail(Status::TensorMismatch, text));
         };

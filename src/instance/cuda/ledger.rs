@@ -151,7 +151,7 @@ impl Ledger {
             .collect()
     }
 
-    /// The steps that put the segments' memory aside, or else back. They seldom copy, so they never get a node of their own.
+    /// The steps that put the segments' memory aside, or else back. They seldom copy, so one block will do.
     pub fn stashes(&self, machine: &Machine, is_aside: bool) -> Vec<Work> {
         let stash = |start: &mut usize, segment: &Range<usize>| {
             let (spare, memory, words) =

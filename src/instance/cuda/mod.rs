@@ -113,8 +113,7 @@ impl Executor {
             ledger,
             ring,
         };
-        // A graph's first launch uploads it.
-        executor.warm(guards, state);
+        // A graph's first launch uploads it. The instance's warm-up does that for the other.
         executor.run_part(Host { guards, state }, Request::zeroed(), Self::play_second_half);
         executor.loss.map_or(Ok(executor), |loss| Err(loss.into()))
     }
@@ -235,8 +234,8 @@ impl Executor {
 
     pub fn save(&mut self, put: &mut impl FnMut(&[u8])) {
         self.for_each_piece(|this, address, bytes| {
-            // SAFETY: the executor owns both ends, and the copy is waited for, after a failure too.
             this.with_queue(|this, queue| {
+                // SAFETY: the executor owns both ends, and the copy is waited for, after a failure too.
                 unsafe { queue.download(this.transit.part_mut(0..bytes), address) }.and_then(|()| queue.synchronize())
             });
             put(this.transit.part(0..bytes));
@@ -246,8 +245,8 @@ impl Executor {
     pub fn restore(&mut self, fill: &mut impl FnMut(&mut [u8])) {
         self.for_each_piece(|this, address, bytes| {
             fill(this.transit.part_mut(0..bytes));
-            // SAFETY: as in `save`.
             this.with_queue(|this, queue| {
+                // SAFETY: as in `save`.
                 unsafe { queue.upload(address, this.transit.part(0..bytes)) }.and_then(|()| queue.synchronize())
             });
         });

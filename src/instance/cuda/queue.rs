@@ -142,7 +142,8 @@ impl Instance {
             };
         self.drain();
         let text = format_args!(
-            "the {whose}'s stream or event cannot be used, and {outcome}: {cause}; pass live ones of the device's primary context"
+            "the {whose}'s stream or event cannot be used, and {outcome}: {cause}; \
+             pass live ones of the device's primary context"
         );
         Err(self.message.fail(Status::InvalidArgument, text))
     }

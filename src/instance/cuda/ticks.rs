@@ -26,7 +26,8 @@ pub(super) fn edges(ledger: &Ledger, machine: &Machine) -> [Vec<Work>; 2] {
 }
 
 impl Executor {
-    /// Notes where the next launch finds each input. Those that it cannot reach are copied now, as all are for a recording.
+    /// Notes where the next launch finds each input. Those that it cannot reach are copied now, as all are for
+    /// a recording.
     pub fn latch(&mut self, bindings: &BindingSet, is_recorded: bool) -> Result<(), Breach> {
         self.transfers.fill(Transfer::zeroed());
         let mut unbound = None;

@@ -54,6 +54,12 @@ impl Translator<'_> {
         if stores.contains(&Store::Global) || stores.contains(&Store::Shared) {
             self.survey.access(address.range, bytes, writes);
         }
+        // A GPU faults on a misaligned access. A CPU has no need to, but the tests' simulated driver must.
+        if cfg!(simulated_gpu) && address.known().is_none() {
+            let excess = self.b.and(address, long(u64::from(bytes) - 1));
+            let is_aligned = self.b.compare(IntCC::Equal, excess, long(0));
+            self.fail_unless(is_aligned, Cause::Address { origin: 0, bytes, writes }, address);
+        }
         let mut candidates = Vec::new();
         for &store in stores {
             let window = self.task.layout.window(store);

@@ -1,6 +1,6 @@
 //! Modules and launches. The PTX is rewritten a little, and then runs through Spinal's compiler for the CPU.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUresult::{self, *};
@@ -60,10 +60,19 @@ fn stated(text: &str, directive: &str) -> Option<i32> {
 }
 
 /// Makes a kernel read its block's index and its grid from `words`, so that one compilation serves every grid.
+///
+/// A seventh word is mixed into each thread's index, which changes the order in which threads run between barriers.
+/// That would break up warps, so it is left out where they matter.
 fn rewrite(text: &str, words: u64) -> String {
     const REGISTERS: [&str; 6] = ["%ctaid.x;", "%ctaid.y;", "%ctaid.z;", "%nctaid.x;", "%nctaid.y;", "%nctaid.z;"];
+    let uses_warps = ["shfl.", "vote.", "match.", "redux.", "activemask", "bar.warp", "%lane", "%warpid"];
+    let shuffles_threads = !uses_warps.iter().any(|word| text.contains(word));
     let as_load = |line: &str| {
         let ["mov.u32", to, from] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        if from == "%tid.x;" && shuffles_threads {
+            let mix = format!("{{ .reg .b32 %mix; ld.global.u32 %mix, [{}]; xor.b32 {to} {to} %mix; }}", words + 24);
+            return Some(format!("{line} {mix}\n"));
+        }
         let nth = REGISTERS.iter().position(|&register| register == from)?;
         Some(format!("ld.global.u32 {to} [{}];\n", words + 4 * nth as u64))
     };
@@ -188,7 +197,7 @@ impl Driver {
         self.launches += 1;
         let Kernels { compiled, scratch, .. } = &mut self.kernels;
         let key = (Arc::as_ptr(&launch.program) as usize, launch.block, launch.shared_bytes);
-        if !compiled.contains_key(&key) {
+        if let Entry::Vacant(place) = compiled.entry(key) {
             let one_block = ptx::Launch {
                 grid: [1; 3],
                 block: launch.block,
@@ -198,18 +207,22 @@ impl Driver {
                 arguments: None,
             };
             let kernel = Compiler::new().and_then(|mut compiler| compiler.compile(&launch.program, &one_block));
-            compiled.insert(key, kernel.map_err(|error| complain(&error, CUDA_ERROR_LAUNCH_FAILED))?);
+            place.insert(kernel.map_err(|error| complain(&error, CUDA_ERROR_LAUNCH_FAILED))?);
         }
         let (kernel, [x, y, z], mut budget) = (&compiled[&key], launch.grid.map(u64::from), LOOP_BUDGET);
         scratch.resize(scratch.len().max(kernel.scratch_bytes().div_ceil(16)), 0);
         // Blocks may run in any order, so this is not the obvious one.
         let first = self.random.as_mut().map_or(0, |random| random.u64(..x * y * z));
+        let threads = u64::from(launch.block[0]);
+        let mix = self.random.as_mut().filter(|_| threads.is_power_of_two()).map_or(0, |random| random.u64(..threads));
         for block in (0..x * y * z).rev().map(|block| (block + first) % (x * y * z)) {
-            let words = [block % x, block / x % y, block / x / y, x, y, z].map(|word| word as u32);
+            let words = [block % x, block / x % y, block / x / y, x, y, z, mix].map(|word| word as u32);
             self.memory.contents()[..size_of_val(&words)].copy_from_slice(bytemuck::cast_slice(&words));
             let (memory, scratch) = (self.memory.contents(), bytemuck::cast_slice_mut(scratch));
             let result = kernel.run(&launch.arguments, memory, scratch, &mut budget, &mut |line| println!("{line}"));
-            result.map_err(|fault| complain(&format_args!("a kernel {fault}"), CUDA_ERROR_ILLEGAL_ADDRESS))?;
+            result.map_err(|fault| {
+                complain(&format_args!("a kernel {fault}, or the access was misaligned"), CUDA_ERROR_ILLEGAL_ADDRESS)
+            })?;
         }
         Ok(())
     }

@@ -2,8 +2,8 @@
 //!
 //! It is as unforgiving as the driver's documentation allows. Device memory cannot be read from the host, starts as
 //! garbage and is poisoned when freed. Work runs only when something waits for it, or when the seed says so.
-//! Kernels run through Spinal's own PTX compiler, one thread at a time: no race within a kernel can show here, and no
-//! time that is measured here says anything about a GPU.
+//! Kernels run through Spinal's own PTX compiler, one thread at a time, in an order that the seed picks. So few races
+//! within a kernel can show here, and no time that is measured here says anything about a GPU.
 //!
 //! `SIMULATED_CUDA_SEED` (0 runs nothing early) and `SIMULATED_CUDA_VERSION` (such as 11040) set it up. Tests steer it
 //! through the functions of [`control`].

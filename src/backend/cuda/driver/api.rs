@@ -77,7 +77,7 @@ impl From<DriverError> for Error {
 type ErrorText = Option<unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int>;
 
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
         pub(crate) struct Api {
             pub path: PathBuf,
             error_name: ErrorText,
@@ -108,8 +108,9 @@ macro_rules! functions {
                 #[allow(clippy::too_many_arguments)]
                 #[inline]
                 pub(super) unsafe fn $name(&self, $($argument: $type),*) -> Call<()> {
+                    let missing = CUresult::CUDA_ERROR_NOT_FOUND as c_int;
                     // SAFETY: passed on from the caller.
-                    let code = self.$name.map_or(CUresult::CUDA_ERROR_NOT_FOUND as c_int, |call| unsafe { call($($argument),*) });
+                    let code = self.$name.map_or(missing, |call| unsafe { call($($argument),*) });
                     if code == 0 { Ok(()) } else { Err(DriverError { call: stringify!($name), code }) }
                 }
             )*
@@ -117,63 +118,109 @@ macro_rules! functions {
     };
 }
 
-functions! {
-    cuInit(flags: c_uint);
-    cuDriverGetVersion(version: *mut c_int);
-    cuDeviceGetCount(count: *mut c_int);
-    cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
-    cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
-    cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
-    cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
-    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
-    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
-    cuCtxPushCurrent_v2(context: CUcontext);
-    cuCtxPopCurrent_v2(context: *mut CUcontext);
+functions!(
+    fn cuInit(flags: c_uint);
+    fn cuDriverGetVersion(version: *mut c_int);
+    fn cuDeviceGetCount(count: *mut c_int);
+    fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+    fn cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
+    fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
+    fn cuCtxPushCurrent_v2(context: CUcontext);
+    fn cuCtxPopCurrent_v2(context: *mut CUcontext);
 
-    cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
-    cuMemFree_v2(address: CUdeviceptr);
-    cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
-    cuMemFreeHost(pointer: *mut c_void);
-    cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
-    cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
-    cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream);
-    cuMemsetD32Async(to: CUdeviceptr, value: c_uint, count: usize, stream: CUstream);
-    cuPointerGetAttributes(count: c_uint, attributes: *mut CUpointer_attribute, data: *mut *mut c_void, pointer: CUdeviceptr);
+    fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
+    fn cuMemFree_v2(address: CUdeviceptr);
+    fn cuMemHostAlloc(pointer: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuMemFreeHost(pointer: *mut c_void);
+    fn cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
+    fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    fn cuMemcpyDtoDAsync_v2(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream);
+    fn cuMemsetD32Async(to: CUdeviceptr, value: c_uint, count: usize, stream: CUstream);
+    fn cuPointerGetAttributes(
+        count: c_uint,
+        attributes: *mut CUpointer_attribute,
+        data: *mut *mut c_void,
+        pointer: CUdeviceptr,
+    );
 
-    cuStreamCreate(stream: *mut CUstream, flags: c_uint);
-    cuStreamDestroy_v2(stream: CUstream);
-    cuStreamSynchronize(stream: CUstream);
-    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
-    cuEventCreate(event: *mut CUevent, flags: c_uint);
-    cuEventDestroy_v2(event: CUevent);
-    cuEventRecord(event: CUevent, stream: CUstream);
-    cuEventQuery(event: CUevent);
-    cuEventSynchronize(event: CUevent);
-    cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
+    fn cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    fn cuStreamDestroy_v2(stream: CUstream);
+    fn cuStreamSynchronize(stream: CUstream);
+    fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    fn cuEventCreate(event: *mut CUevent, flags: c_uint);
+    fn cuEventDestroy_v2(event: CUevent);
+    fn cuEventRecord(event: CUevent, stream: CUstream);
+    fn cuEventQuery(event: CUevent);
+    fn cuEventSynchronize(event: CUevent);
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
 
-    cuModuleLoadDataEx(module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void);
-    cuModuleUnload(module: CUmodule);
-    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
-    cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
-    cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
-        block_z: c_uint, shared_bytes: c_uint, stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void);
+    fn cuModuleLoadDataEx(
+        module: *mut CUmodule,
+        image: *const c_void,
+        count: c_uint,
+        options: *mut CUjit_option,
+        values: *mut *mut c_void,
+    );
+    fn cuModuleUnload(module: CUmodule);
+    fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    fn cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
+    fn cuLaunchKernel(
+        function: CUfunction,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        shared_bytes: c_uint,
+        stream: CUstream,
+        arguments: *mut *mut c_void,
+        extra: *mut *mut c_void,
+    );
 
-    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
-    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
-    cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
-    cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
-    cuGraphExecDestroy(executable: CUgraphExec);
-    cuGraphDestroy(graph: CUgraph);
+    fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    fn cuGraphExecDestroy(executable: CUgraphExec);
+    fn cuGraphDestroy(graph: CUgraph);
 
     // Only conditional nodes need the rest.
-    cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
-        dependencies: *mut *const CUgraphNode, count: *mut usize);
-    cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *mut CUgraphNode, count: usize, flags: c_uint);
-    cuStreamBeginCaptureToGraph(stream: CUstream, graph: CUgraph, dependencies: *const CUgraphNode,
-        edges: *const CUgraphEdgeData, count: usize, mode: CUstreamCaptureMode);
-    cuGraphConditionalHandleCreate(handle: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, default: c_uint, flags: c_uint);
-    cuGraphAddNode(node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode, count: usize, parameters: *mut CUgraphNodeParams);
-}
+    fn cuStreamGetCaptureInfo_v2(
+        stream: CUstream,
+        status: *mut CUstreamCaptureStatus,
+        id: *mut u64,
+        graph: *mut CUgraph,
+        dependencies: *mut *const CUgraphNode,
+        count: *mut usize,
+    );
+    fn cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *mut CUgraphNode, count: usize, flags: c_uint);
+    fn cuStreamBeginCaptureToGraph(
+        stream: CUstream,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
+        edges: *const CUgraphEdgeData,
+        count: usize,
+        mode: CUstreamCaptureMode,
+    );
+    fn cuGraphConditionalHandleCreate(
+        handle: *mut CUgraphConditionalHandle,
+        graph: CUgraph,
+        context: CUcontext,
+        default: c_uint,
+        flags: c_uint,
+    );
+    fn cuGraphAddNode(
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
+        count: usize,
+        parameters: *mut CUgraphNodeParams,
+    );
+);
 
 static API: OnceLock<Result<Api>> = OnceLock::new();
 

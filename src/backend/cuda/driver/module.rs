@@ -63,8 +63,8 @@ impl Module {
                     }
                     error!(
                         Unsupported,
-                        "it is PTX {stated}, and the driver for CUDA {} knows PTX {known}, as which it does not compile ({log}); \
-                         update the driver, or export with an older Warp",
+                        "it is PTX {stated}, and the driver for CUDA {} knows PTX {known}, as which it does not \
+                         compile ({log}); update the driver, or export with an older Warp",
                         driver.version
                     )
                 })

@@ -48,9 +48,15 @@ impl Driver {
         let started = unsafe { api.cuInit(0).and_then(|()| fetch(0, |version| api.cuDriverGetVersion(version))) };
         let number = started.map_err(|cause| match cause {
             _ if cause.is(CUresult::CUDA_ERROR_STUB_LIBRARY) => {
-                error!(NoDevice, "{path} is a toolkit's stub and not a driver; install NVIDIA's driver, and take the stub off the library path")
+                error!(
+                    NoDevice,
+                    "{path} is a toolkit's stub and not a driver; install NVIDIA's driver, \
+                     and take the stub off the library path"
+                )
             }
-            _ if cause.is(CUresult::CUDA_ERROR_NO_DEVICE) => error!(NoDevice, "the driver at {path} sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"),
+            _ if cause.is(CUresult::CUDA_ERROR_NO_DEVICE) => {
+                error!(NoDevice, "the driver at {path} sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+            }
             _ => error!(NoDevice, "the driver at {path} does not start: {cause}; check nvidia-smi"),
         })? as u32;
         let version = Version(number / 1000, number % 1000 / 10);

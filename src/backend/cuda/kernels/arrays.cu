@@ -38,7 +38,8 @@ __device__ inline void fill_indexed(const Frame& frame, const FillIndexed& step,
             const FillAxis& axis = at<FillAxis>(frame, step.axes)[nth];
             u32 position = rest % axis.count;
             i32 index = axis.is_indexed ? load_i32(at(frame, axis.indices), position) : position;
-            if (index < 0 || u32(index) >= axis.extent) return fail(frame.trouble, label, Mishap::Index, index, axis.extent);
+            if (index < 0 || u32(index) >= axis.extent)
+                return fail(frame.trouble, label, Mishap::Index, index, axis.extent);
             to += u64(index) * axis.stride;
             rest /= axis.count;
         }
@@ -51,14 +52,18 @@ __device__ inline void scan(const Frame& frame, const Vectors& step) {
     u32 size = size_of(step.dtype);
     Share share(step.count);
     for (u32 component = 0; component < step.components; component++) {
-        auto element = [&](u32 index) { return load_anywhere(at(frame, step.from) + index * step.from_stride + component * size, size); };
+        auto element = [&](u32 index) {
+            return load_anywhere(at(frame, step.from) + index * step.from_stride + component * size, size);
+        };
         Bits total = 0;
-        for (u32 index = share.start; index < share.end; index++) total = combine(Binary::Add, step.dtype, total, element(index));
+        for (u32 index = share.start; index < share.end; index++)
+            total = combine(Binary::Add, step.dtype, total, element(index));
         total = sum_of_first(share.start < share.end ? threadIdx.x : 0, step.dtype, total);
         for (u32 index = share.start; index < share.end; index++) {
             Bits before = total;
             total = combine(Binary::Add, step.dtype, total, element(index));
-            store_anywhere(at(frame, step.to) + index * step.to_stride + component * size, size, step.is_inclusive ? total : before);
+            store_anywhere(at(frame, step.to) + index * step.to_stride + component * size, size,
+                           step.is_inclusive ? total : before);
         }
     }
 }
@@ -73,11 +78,13 @@ __device__ inline void sum(const Frame& frame, const Vectors& step) {
             auto number = [&](Address start, u32 stride) {
                 return to_f64(load_anywhere(at(frame, start) + index * stride + component * size, size), step.dtype);
             };
-            total += number(step.from, step.from_stride) * (step.multiplies ? number(step.times, step.times_stride) : 1);
+            total +=
+                number(step.from, step.from_stride) * (step.multiplies ? number(step.times, step.times_stride) : 1);
         }
         total = as_f64(sum_of_first(threadIdx.x == 0 ? BLOCK_THREADS : 0, DType::F64, bits_of(total)));
         product += total;
-        if (threadIdx.x == 0 && !step.multiplies) store_anywhere(at(frame, step.to) + component * size, size, from_f64(total, step.dtype));
+        if (threadIdx.x == 0 && !step.multiplies)
+            store_anywhere(at(frame, step.to) + component * size, size, from_f64(total, step.dtype));
     }
     if (threadIdx.x == 0 && step.multiplies) store_anywhere(at(frame, step.to), size, from_f64(product, step.dtype));
 }
@@ -113,7 +120,8 @@ __device__ inline void sort(const Frame& frame, const Sort& step) {
     u32 key_bytes = size_of(step.key_dtype);
     auto move_pair = [&](u64 from, u64 to) {
         store_anywhere(keys + to * key_bytes, key_bytes, load_anywhere(keys + from * key_bytes, key_bytes));
-        store_anywhere(values + to * step.value_bytes, step.value_bytes, load_anywhere(values + from * step.value_bytes, step.value_bytes));
+        store_anywhere(values + to * step.value_bytes, step.value_bytes,
+                       load_anywhere(values + from * step.value_bytes, step.value_bytes));
     };
     Ranked* order = at<Ranked>(frame, step.order);
     // Every thread must take the same barriers, even if the sort overwrites the lists of segments.
@@ -131,7 +139,8 @@ __device__ inline void sort(const Frame& frame, const Sort& step) {
             order[pair] = {rank_of(step, load_anywhere(keys + u64(pair) * key_bytes, key_bytes)), pair};
         }
         sort_ranks(order + start, end - start);
-        for (u32 pair = start + threadIdx.x; pair < end; pair += BLOCK_THREADS) move_pair(order[pair].index, step.count + pair);
+        for (u32 pair = start + threadIdx.x; pair < end; pair += BLOCK_THREADS)
+            move_pair(order[pair].index, step.count + pair);
     }
     __syncthreads();
     for (u32 pair = threadIdx.x; pair < step.count; pair += BLOCK_THREADS) move_pair(step.count + pair, pair);

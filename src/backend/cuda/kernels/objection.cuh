@@ -21,18 +21,22 @@ struct Objection {
 
     __device__ static Objection decode(u64 code) {
         u32 low = u32(code);
-        return {u32(code >> 60), u32(code >> 40) & 0xfffff, u32(code >> 8) & 0x7fffffff, low >> 1 & 3, low >> 3 & 31, bool(low & 1)};
+        return {u32(code >> 60), u32(code >> 40) & 0xfffff, u32(code >> 8) & 0x7fffffff, low >> 1 & 3, low >> 3 & 31,
+                bool(low & 1)};
     }
 
     __device__ static Objection non_finite(u32 stage, u32 port, u32 element, f64 value, u32 cause, u32 action) {
-        return {stage, port, element, isnan(value) ? NotANumber : value > 0 ? Positive : Negative, cause, action == Action::Latch};
+        return {stage,   port,
+                element, isnan(value) ? NotANumber : value > 0 ? Positive : Negative,
+                cause,   action == Action::Latch};
     }
 
     __device__ void raise(u64* first) const { atomicMin(first, encoded()); }
 };
 
 __device__ inline i32 status_of(u32 cause) {
-    if (is_among(cause, set_of(Cause::NonFiniteInput, Cause::NonFiniteOutput, Cause::NonFiniteState))) return Status::NonFinite;
+    if (is_among(cause, set_of(Cause::NonFiniteInput, Cause::NonFiniteOutput, Cause::NonFiniteState)))
+        return Status::NonFinite;
     if (is_among(cause, set_of(Cause::Limit, Cause::Rate))) return Status::OutOfBounds;
     if (is_among(cause, set_of(Cause::StaleInput, Cause::StaleOutput))) return Status::Stale;
     if (cause == Cause::Deadline) return Status::DeadlineMissed;

@@ -24,7 +24,7 @@ __device__ inline Run find_run(const Run* runs, u32 count, u32 item) {
 __device__ inline void pack(const Frame& frame, const Pack& step) {
     const Run* runs = at<Run>(frame, step.runs);
     for (u32 item = first_item(); item < step.len; item += all_threads()) {
-        Run run = step.run_count == 1 ? step.run
+        Run run = step.run_count == 1          ? step.run
                   : step.run_count == step.len ? runs[item]
                                                : find_run(runs, step.run_count, item);
         i64 offset = run.from + i64(item - run.first) * run.stride * step.size;
@@ -71,7 +71,8 @@ __device__ inline void map(const Frame& frame, const Map& step, const Step* inst
                 u32 index = instruction.operands[nth] == Operand::Scalar ? 0 : item;
                 return load(at(frame, instruction.arguments[nth]) + index * size, size);
             };
-            Bits result = results[position] = apply(frame, instructions[position], argument(0), argument(1), argument(2));
+            Bits result = results[position] =
+                apply(frame, instructions[position], argument(0), argument(1), argument(2));
             u32 size = size_of(instruction.dtype);
             if (instruction.is_stored) store(at(frame, instruction.to) + item * size, size, result);
         }
@@ -129,7 +130,8 @@ __device__ inline u32 column_start(const Product& step, u32 line, u32 column) {
 }
 
 __device__ inline void accumulate(float4& sums, f32 left, float4 right) {
-    sums = {fmaf(left, right.x, sums.x), fmaf(left, right.y, sums.y), fmaf(left, right.z, sums.z), fmaf(left, right.w, sums.w)};
+    sums = {fmaf(left, right.x, sums.x), fmaf(left, right.y, sums.y), fmaf(left, right.z, sums.z),
+            fmaf(left, right.w, sums.w)};
 }
 
 // One slice of the depth, for four adjacent columns.
@@ -212,7 +214,8 @@ __device__ inline void gather(const Frame& frame, const Indexed& step, u32 label
     for (u32 item = first_item(); item < step.outer * step.count * step.run; item += all_threads()) {
         u32 named = item / step.run, place = place_of(frame, step, label, named % step.count);
         u32 index = (named / step.count * step.places + place) * step.run + item % step.run;
-        if (step.places > 0) store(at(frame, step.to) + item * size, size, load(at(frame, step.from) + index * size, size));
+        if (step.places > 0)
+            store(at(frame, step.to) + item * size, size, load(at(frame, step.from) + index * size, size));
     }
 }
 

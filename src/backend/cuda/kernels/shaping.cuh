@@ -12,7 +12,9 @@ struct Shaping {
     const PortGuards& guards;
     u32 port;
 
-    __device__ bool is_needed() const { return guards.limits != Action::Off || guards.rate != Action::Off || guards.blend_ns != 0; }
+    __device__ bool is_needed() const {
+        return guards.limits != Action::Off || guards.rate != Action::Off || guards.blend_ns != 0;
+    }
     __device__ f64 period() const { return f64(ledger.request->period_ns) / 1e9; }
     __device__ f64 row_period() const { return slot.row_period != 0 ? slot.row_period : period(); }
     __device__ ElementGuards& bounds(u32 element) const { return ledger.element_guards[slot.first + element]; }
@@ -45,7 +47,8 @@ struct Shaping {
             return true;
         }
         bounds(element).evidence = value;
-        Objection{Objection::Port, port, element, Objection::Finite, cause, action == Action::Latch}.raise(&ledger.tick->after);
+        Objection{Objection::Port, port, element, Objection::Finite, cause, action == Action::Latch}.raise(
+            &ledger.tick->after);
         return false;
     }
 
@@ -56,10 +59,10 @@ struct Shaping {
         if (has_limits && !confine(element, value, bound.low, bound.high, Cause::Limit, guards.limits)) return value;
         if (guards.rate == Action::Off) return value;
 
-        f64 previous = row > 0 ? above
+        f64 previous = row > 0                     ? above
                        : ledger.standing->has_left ? before(ledger.outputs, element, row)
-                       : guards.has_pose ? bound.pose
-                                         : nan("");
+                       : guards.has_pose           ? bound.pose
+                                                   : nan("");
         if (isfinite(previous) && isfinite(bound.per_second)) {
             f64 reach = bound.per_second * (row > 0 ? row_period() : fmin(row_period(), period()));
             confine(element, value, previous - reach, previous + reach, Cause::Rate, guards.rate);

@@ -24,9 +24,13 @@ struct Element {
 
     __device__ u32 size() const { return size_of(slot.dtype); }
     __device__ Bits get(const u8* packed) const { return load_anywhere(packed + slot.packed + index * size(), size()); }
-    __device__ void put(u8* packed, Bits bits) const { store_anywhere(packed + slot.packed + index * size(), size(), bits); }
+    __device__ void put(u8* packed, Bits bits) const {
+        store_anywhere(packed + slot.packed + index * size(), size(), bits);
+    }
     __device__ u8* in_arena() const { return slot.memory + index * size(); }
-    __device__ bool offends(Bits bits, u32 action) const { return action != Action::Off && !is_finite(bits, slot.dtype); }
+    __device__ bool offends(Bits bits, u32 action) const {
+        return action != Action::Off && !is_finite(bits, slot.dtype);
+    }
 
     __device__ Objection non_finite(u32 stage, Bits bits, u32 cause, u32 action) const {
         return Objection::non_finite(stage, port, index, to_f64(bits, slot.dtype), cause, action);
@@ -66,8 +70,10 @@ __device__ inline void latch(const Ledger& ledger) {
         input.put(ledger.latched, bits);
         u32 action = ledger.port_guards[input.port].non_finite;
         if (!input.offends(bits, action)) continue;
-        bool can_repair = action == Action::Clamp && ledger.standing->has_accepted && !input.offends(input.get(ledger.accepted), action);
-        if (!can_repair) input.non_finite(Objection::Port, bits, Cause::NonFiniteInput, action).raise(&ledger.tick->before);
+        bool can_repair = action == Action::Clamp && ledger.standing->has_accepted &&
+                          !input.offends(input.get(ledger.accepted), action);
+        if (!can_repair)
+            input.non_finite(Objection::Port, bits, Cause::NonFiniteInput, action).raise(&ledger.tick->before);
     }
 }
 
@@ -103,8 +109,10 @@ __device__ inline void stage_output(const Ledger& ledger, Element output) {
         Bits bits = load(output.in_arena(), output.size());
         if (output.offends(bits, guards.non_finite)) {
             Bits last = output.get(ledger.outputs);
-            if (guards.non_finite != Action::Clamp || !ledger.standing->has_left || output.offends(last, guards.non_finite)) {
-                return output.non_finite(Objection::Port, bits, Cause::NonFiniteOutput, guards.non_finite).raise(&ledger.tick->after);
+            if (guards.non_finite != Action::Clamp || !ledger.standing->has_left ||
+                output.offends(last, guards.non_finite)) {
+                return output.non_finite(Objection::Port, bits, Cause::NonFiniteOutput, guards.non_finite)
+                    .raise(&ledger.tick->after);
             }
             bits = last;
             atomicAdd(&ledger.tick->output_clamps, 1);
@@ -139,11 +147,14 @@ struct Verdict {
         has_computed = tick.before == NO_OBJECTION;
         objection = has_computed ? tick.after : tick.before;
         if (has_computed && (frame.trouble->step != 0 || frame.trouble->foreign_step != 0)) {
-            objection = Objection{Objection::Port, 0, 0, 0, Cause::FailedTick, ledger.standing->failed_tick == Action::Latch}.encoded();
+            objection =
+                Objection{Objection::Port, 0, 0, 0, Cause::FailedTick, ledger.standing->failed_tick == Action::Latch}
+                    .encoded();
         }
         is_good = objection == NO_OBJECTION;
         // What a segment did to its own memory cannot be undone.
-        latches = !is_good && (ledger.standing->is_faulted || Objection::decode(objection).latches || (has_computed && tick.has_segments));
+        latches = !is_good && (ledger.standing->is_faulted || Objection::decode(objection).latches ||
+                               (has_computed && tick.has_segments));
     }
 };
 
@@ -156,13 +167,15 @@ __device__ inline void commit(const Frame& frame, const Ledger& ledger) {
         if (item >= outputs) {
             Element next = Element::find(ledger.feedback_side, item - outputs);
             Bits bits = load(next.in_arena(), next.size());
-            if (!next.offends(bits, ledger.standing->non_finite_state)) store(next.slot.state + next.index * next.size(), next.size(), bits);
+            if (!next.offends(bits, ledger.standing->non_finite_state))
+                store(next.slot.state + next.index * next.size(), next.size(), bits);
             continue;
         }
         Element output = Element::find(ledger.outputs_side, item);
         u32 port = ledger.inputs_side.count + output.port;
         Bits bits = output.get(verdict.is_good ? ledger.staged : ledger.outputs);
-        if (verdict.latches && ledger.port_guards[port].has_safe_values) bits = nearest(ledger.element_guards[item].safe, output.slot.dtype);
+        if (verdict.latches && ledger.port_guards[port].has_safe_values)
+            bits = nearest(ledger.element_guards[item].safe, output.slot.dtype);
         output.put(ledger.outputs, bits);
         if (request.outputs) output.put(request.outputs, bits);
         if (transfers(ledger)[port].data) write_tensor(transfers(ledger)[port], output.index, output.slot.dtype, bits);
@@ -182,11 +195,12 @@ __device__ inline Report report_of(const Frame& frame, const Ledger& ledger, con
     report.latches = objection.latches;
     report.port = objection.port;
     report.element = objection.element;
-    report.value = objection.value == Objection::Finite
-                       ? ledger.element_guards[ledger.outputs_side.slots[objection.port].first + objection.element].evidence
-                   : objection.value == Objection::NotANumber ? nan("")
-                   : objection.value == Objection::Positive   ? f64(INFINITY)
-                                                              : f64(-INFINITY);
+    report.value =
+        objection.value == Objection::Finite
+            ? ledger.element_guards[ledger.outputs_side.slots[objection.port].first + objection.element].evidence
+        : objection.value == Objection::NotANumber ? nan("")
+        : objection.value == Objection::Positive   ? f64(INFINITY)
+                                                   : f64(-INFINITY);
     return report;
 }
 
@@ -196,7 +210,8 @@ __device__ inline void finish(const Frame& frame, const Ledger& ledger) {
     const Request& request = *ledger.request;
     Standing& standing = *ledger.standing;
     Verdict verdict(frame, ledger);
-    if (request.computes && !request.rehearses && verdict.has_computed) standing.has_accepted = standing.remembers_inputs;
+    if (request.computes && !request.rehearses && verdict.has_computed)
+        standing.has_accepted = standing.remembers_inputs;
     Report report = *request.report = report_of(frame, ledger, verdict);
     if (!request.commits) return;
 
