@@ -1,7 +1,5 @@
 //! The loop. Everything about time is tested on the caller's clock.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::mpsc;
 
 use spinal::Values::All;
@@ -10,6 +8,7 @@ use spinal::{
     Sampling, Setting, Status, Writer,
 };
 
+use crate::allocations::assert_none_during;
 use crate::common::data;
 use crate::probe::*;
 
@@ -433,27 +432,6 @@ fn running_on_the_callers_thread_leaves_it_as_it_was() {
     );
 }
 
-struct CountingAllocator;
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-// SAFETY: it only counts, and passes each call on.
-unsafe impl GlobalAlloc for CountingAllocator {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: passed on from the caller.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: passed on from the caller.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
 #[test]
 fn an_hour_of_ticks_neither_drifts_nor_allocates() {
     // 60 Hz is no whole number of nanoseconds, nor a divisor of the steps.
@@ -461,13 +439,14 @@ fn an_hour_of_ticks_neither_drifts_nor_allocates() {
     let mut rig =
         Rig::new(instance(&plain()), LoopOptions::new().period(std::time::Duration::from_nanos(period)).latency(ms(3)));
     rig.compute_takes(1);
-    let before = ALLOCATIONS.get();
-    for _ in 0..3600 {
-        rig.send(1.0);
-        rig.wait(1000).0.unwrap();
-    }
-    let (statistics, last) = (rig.control.statistics(), 215_999 * period as i64);
-    assert_eq!(ALLOCATIONS.get(), before);
+    let statistics = assert_none_during(|| {
+        for _ in 0..3600 {
+            rig.send(1.0);
+            rig.wait(1000).0.unwrap();
+        }
+        rig.control.statistics()
+    });
+    let last = 215_999 * period as i64;
     assert_eq!((statistics.ticks, statistics.skipped_periods, statistics.release_error.max), (216_000, 0, ms(0)));
     assert_eq!((rig.times(), rig.total()), ((last, last + 3 * MS), 215_999.0));
 }

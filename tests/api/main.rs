@@ -1,6 +1,8 @@
 //! The product as its users meet it: the Rust API, the C ABI and the command.
 
 mod abi;
+#[path = "../common/allocations.rs"]
+mod allocations;
 mod c;
 mod command;
 #[path = "../common/mod.rs"]
