@@ -1,7 +1,7 @@
 //! What is refused at load, and damaged text.
 
 use super::{Test, kernel};
-use crate::Status;
+use crate::error::Status;
 
 #[test]
 fn what_is_not_supported_is_named_with_its_line() {
