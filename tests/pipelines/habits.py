@@ -92,7 +92,8 @@ for name, text in OTHER.items():
 model = onnx.load(Path(__file__).parents[1] / "data/warp_robot/preprocess.onnx")
 segment, concat = model.graph.node
 for name, reader in [(segment.input[0], segment), (concat.input[0], concat)]:
-    model.graph.node.append(onnx.helper.make_node("Resize", [name, "", "one"], [f"{name}_resized"]))
+    unusual = {"coordinate_transformation_mode": "half_pixel_symmetric"}
+    model.graph.node.append(onnx.helper.make_node("Resize", [name, "", "one"], [f"{name}_resized"], **unusual))
     reader.input[0] = f"{name}_resized"
 model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([1]), "one"))
 onnx.save(model, out / "around_segment.onnx")

@@ -184,6 +184,33 @@ class Graph:
         weight = self.operand([features, shape[1] // groups, *taps], True, 0.3)
         return self.add("Conv", x, weight, self.operand([features], True), group=groups, dilations=dilations, **window)
 
+    def with_transposed_convolution(self, x, shape, axis):
+        if len(shape) < 3:
+            return self.add("Unsqueeze", x, self.ints(0))
+        taps, strides = ([self.between(1, most) for _ in shape[2:]] for most in (4, 3))
+        window = {
+            "strides": strides,
+            "dilations": [self.between(1, 2) for _ in taps],
+            "pads": [self.between(0, (count - 1) // 2) for count in taps * 2],
+            "output_padding": [self.between(0, stride - 1) for stride in strides],
+            "group": self.pick([1, shape[1]]),
+        }
+        weight = self.operand([shape[1], 2, *taps], True, 0.3)
+        return self.add("ConvTranspose", x, weight, self.operand([2 * window["group"]], True), **window)
+
+    def with_resize(self, x, shape, axis):
+        modes = {
+            "mode": self.pick(["nearest", "linear"]) if len(shape) in (2, 3) else "nearest",
+            "nearest_mode": self.pick(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+            "coordinate_transformation_mode": self.pick(
+                ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
+            ),
+        }
+        if self.between(0, 1):
+            return self.add("Resize", x, "", self.constant(np.float32([*[1] * (len(shape) - 1), 3])), **modes)
+        sizes = shape[:-2] + [self.between(1, 20) for _ in shape[-2:]]
+        return self.add("Resize", x, "", "", self.ints(*sizes), **modes)
+
     def with_recurrence(self, x, shape, axis):
         if len(shape) != 3:
             return self.add("Reshape", x, self.ints(shape[0], 1, -1))

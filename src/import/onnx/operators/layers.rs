@@ -2,7 +2,7 @@
 
 use super::Lowering::One;
 use super::{Call, Table};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, ensure};
 use crate::graph::ops::{self, Pool, Window, fits};
 use crate::graph::{Binary, Value};
 use crate::import::onnx::call::{lengths, required};
@@ -12,6 +12,7 @@ pub(super) const TABLE: Table = &[
     ("Gemm", One(gemm)),
     ("Einsum", One(|call| ops::einsum(&call.text("equation", "")?, &call.all_inputs()?))),
     ("Conv", One(convolution)),
+    ("ConvTranspose", One(transposed_convolution)),
     ("MaxPool", One(|call| pool(call, Pool::Max))),
     ("AveragePool", One(|call| pool(call, Pool::Average { counts_padding: call.flag("count_include_pad", false) }))),
     ("LpPool", One(|call| pool(call, Pool::Norm(call.int("p", 2) as f64)))),
@@ -43,9 +44,22 @@ fn spatial_axes(call: &Call) -> Result<Vec<usize>> {
 }
 
 fn convolution(call: &Call) -> Result<Value> {
-    let weight = call.input(1)?;
-    let taps = call.ints("kernel_shape").map_or(Ok(weight.shape().iter().skip(2).copied().collect()), lengths)?;
-    call.input(0)?.convolve(weight, call.optional(2)?, &windows(call, &taps)?, ops::length(call.int("group", 1))?)
+    let (windows, groups) = (windows(call, &kernel(call)?)?, ops::length(call.int("group", 1))?);
+    call.input(0)?.convolve(call.input(1)?, call.optional(2)?, &windows, groups)
+}
+
+fn transposed_convolution(call: &Call) -> Result<Value> {
+    let padding = call.text("auto_pad", "")?;
+    // Here it means another thing than in a convolution, and engines disagree on what.
+    ensure!(!padding.starts_with("SAME"), Unsupported, "the padding '{padding}' is not supported");
+    let (windows, groups) = (windows(call, &kernel(call)?)?, ops::length(call.int("group", 1))?);
+    let extra = call.ints("output_padding").map_or(Ok(vec![0; windows.len()]), lengths)?;
+    fits!(extra.len() == windows.len(), "its output padding does not fit its kernel");
+    call.input(0)?.convolve_transposed(call.input(1)?, call.optional(2)?, &windows, &extra, groups)
+}
+
+fn kernel(call: &Call) -> Result<Vec<usize>> {
+    call.ints("kernel_shape").map_or(Ok(call.input(1)?.shape().iter().skip(2).copied().collect()), lengths)
 }
 
 fn pool(call: &Call, kind: Pool) -> Result<Value> {

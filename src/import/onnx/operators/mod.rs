@@ -7,6 +7,7 @@ mod layers;
 mod movement;
 mod recurrent;
 mod reduce;
+mod resize;
 
 use super::call::Call;
 use crate::error::Result;
@@ -24,7 +25,7 @@ type Table = &'static [(&'static str, Lowering)];
 
 fn all() -> impl Iterator<Item = &'static (&'static str, Lowering)> {
     let tables = [elementwise::TABLE, movement::TABLE, indexing::TABLE, reduce::TABLE, layers::TABLE];
-    tables.into_iter().chain([recurrent::TABLE, attention::TABLE]).flatten()
+    tables.into_iter().chain([resize::TABLE, recurrent::TABLE, attention::TABLE]).flatten()
 }
 
 pub(super) fn find(operator: &str) -> Option<Lowering> {
