@@ -2,6 +2,7 @@
 
 mod backend;
 mod bundle;
+mod cache;
 mod control;
 mod doctor;
 mod error;

@@ -73,7 +73,7 @@ impl Ticker {
         let warms = warms && !self.is_paused && self.instance.fault().is_none();
         let (mut now, mut cost, mut least) = (start, self.last_compute, i64::MAX);
         while warms && now + cost + cost / 4 + 500 < until {
-            self.instance.warm();
+            self.warm();
             let took = monotonic_ns() - now;
             // One repeat that was interrupted says nothing about the next.
             least = least.min(took);

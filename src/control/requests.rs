@@ -52,6 +52,7 @@ pub(super) enum Parcel {
 
 impl Ticker {
     /// Carries out the requests that wait. Call it only between ticks.
+    #[inline(never)]
     pub fn serve_requests(&mut self) {
         // A flood of requests must not keep the tick waiting.
         for _ in 0..QUEUE_LENGTH {

@@ -11,6 +11,7 @@ use super::reader::Outbox;
 use super::requests::{Command, QUEUE_LENGTH};
 use super::writer::Inbox;
 use super::{NOT_TRIGGERED, Shared};
+use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Message, Status};
 use crate::instance::{Action, Breach, Cause, Guard, Instance, Packing, Verdict};
 use crate::telemetry::record::Timing;
@@ -123,6 +124,23 @@ impl Ticker {
         }
     }
 
+    /// Brings a tick into the caches: the instance's part by repeating it, and the loop's by asking for it.
+    pub fn warm(&mut self) {
+        self.instance.warm();
+        prefetch_code(&[
+            Self::serve_requests as _,
+            Self::act as _,
+            Self::commit as _,
+            Self::stage as _,
+            Self::publish as _,
+        ]);
+        prefetch(self);
+        prefetch(&self.arrivals[..]);
+        prefetch(&self.shared.schedule);
+        prefetch(&self.shared.injected_ns);
+    }
+
+    #[inline(never)]
     pub fn act(&mut self) {
         match self.phase {
             Phase::Idle => self.latch(),
@@ -212,6 +230,7 @@ impl Ticker {
         objection
     }
 
+    #[inline(never)]
     fn commit(&mut self, mut turn: Turn, verdict: Verdict) {
         let (schedule, computed) = (self.shared.schedule, self.shared.time.now());
         let is_late = turn.overslept || schedule.deadline().is_some_and(|deadline| computed > turn.due + deadline);
@@ -284,6 +303,7 @@ impl Ticker {
     }
 
     /// Makes the frame ready to leave. `latched` is the latch time of the tick that gave `result`, if one did.
+    #[inline(never)]
     pub fn stage(&mut self, result: Result<(), Status>, latched: Option<i64>) {
         let (Frame { label, outputs, safe, previous }, guards) = (&mut self.frame, self.instance.armed());
         if let (Ok(()), Some(latched)) = (result, latched) {
@@ -308,6 +328,7 @@ impl Ticker {
     }
 
     /// Releases the frame to the readers, the bound tensors and the callback. Returns the time at which it did.
+    #[inline(never)]
     pub fn publish(&mut self) -> i64 {
         let now = self.shared.time.now();
         let label = &mut self.frame.label;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::ports::Packing;
 use crate::backend::cuda::{Call, Gpu, Input, Output};
+use crate::cache::prefetch;
 use crate::error::{Message, Status, require};
 use crate::pipeline::Pipeline;
 
@@ -70,6 +71,14 @@ impl Bindings {
     pub fn check(set: usize, message: &mut Message) -> Result<usize, Status> {
         require!(set < BINDING_SETS, message, InvalidArgument, "binding set {set} is not 0 to {}", BINDING_SETS - 1);
         Ok(set)
+    }
+
+    /// Asks for the descriptors, but not for their data, which another core may be writing.
+    pub fn prefetch(&self) {
+        for set in &self.0 {
+            set.inputs.iter().flatten().for_each(|source| prefetch(&**source));
+            set.outputs.iter().flatten().for_each(|sink| prefetch(&**sink));
+        }
     }
 
     pub fn set(&self, set: usize) -> &BindingSet {

@@ -39,6 +39,7 @@ pub use self::recording::RecordOptions;
 use self::recording::Recording;
 use self::state::State;
 use crate::backend::cuda::{Courier, DriverError};
+use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Error, Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::telemetry::record::{Kind, Timing};
@@ -117,6 +118,7 @@ impl Instance {
     }
 
     /// [`Instance::step`] on another set of bindings. Real-time.
+    #[inline(never)]
     pub fn step_set(&mut self, set: usize) -> Result<(), Status> {
         Bindings::check(set, &mut self.message)?;
         if self.is_on_gpu() && self.recording.is_none() {
@@ -137,6 +139,9 @@ impl Instance {
     pub fn warm(&mut self) {
         self.drain();
         self.executor.warm(&self.guards.settings, &self.state);
+        prefetch_code(&[Self::step_set as _, Self::begin as _, Self::conclude as _, Self::deliver as _]);
+        prefetch(&self.guards.settings);
+        self.bindings.prefetch();
     }
 
     /// Returns feedback and the segments' memory to their initial values, and ends any fault. There are no outputs
@@ -183,7 +188,7 @@ impl Instance {
     }
 
     /// The first half of a tick: latches the inputs and computes, unless the caller has an `objection`.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn begin(&mut self, set: usize, objection: Option<Breach>) -> Verdict {
         self.drain();
         let latched = self.executor.latch(self.bindings.set(set), self.recording.is_some());
@@ -201,7 +206,7 @@ impl Instance {
     }
 
     /// The second half: commits all of the tick, or none of it.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn conclude(&mut self, verdict: Verdict, period_ns: i64) -> Result<(), Status> {
         let committed = match verdict {
             Verdict::Computed => self.executor.commit(&self.guards.settings, &mut self.state, period_ns).map_err(Some),
@@ -233,7 +238,7 @@ impl Instance {
 
     /// Writes the outputs, if there are any, and the status to the bound tensors. Returns that status, unless a
     /// tensor on a GPU could not be written.
-    #[inline]
+    #[inline(never)]
     fn deliver(&mut self, set: usize, result: Result<(), Status>) -> Result<(), Status> {
         let delivered = self.bindings.set(set).deliver(&self.output_packing, self.outputs(), result, |_| true);
         delivered.map_err(|cause| self.fail_on(cause)).and(result)
