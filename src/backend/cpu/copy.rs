@@ -84,12 +84,12 @@ impl<T: bytemuck::Pod> Kernel for Pack<T> {
                 let (from, len) = (frame.arena.add(run.from as usize).cast::<T>(), run.len as usize);
                 match run.stride as isize {
                     1 if len > 8 * BLOCK => copy_nonoverlapping(from, to, len),
+                    0 if len >= 2 * BLOCK => in_blocks(to, len, |_| [*from; 2 * BLOCK]),
                     0 if len >= BLOCK => in_blocks(to, len, |_| [*from; BLOCK]),
                     1 if len >= BLOCK => in_blocks(to, len, |at| from.add(at).cast::<[T; BLOCK]>().read()),
-                    // What a strided convolution takes. The one element too many lies in the arena or its padding.
-                    2 if len >= BLOCK => in_blocks(to, len, |at| {
-                        from.add(2 * at).cast::<[[T; 2]; BLOCK]>().read().map(|[first, _]| first)
-                    }),
+                    // What a strided convolution takes.
+                    2 if len >= 2 * BLOCK => every_other::<T, { 2 * BLOCK }>(from, to, len),
+                    2 if len >= BLOCK => every_other::<T, BLOCK>(from, to, len),
                     stride => {
                         for index in 0..len {
                             *to.add(index) = from.offset(index as isize * stride).read_volatile();
@@ -103,20 +103,28 @@ impl<T: bytemuck::Pod> Kernel for Pack<T> {
     }
 }
 
+/// # Safety
+/// As for [`in_blocks`]. The element after the last is readable too, as the arena's padding ensures.
+#[inline(always)]
+unsafe fn every_other<T: bytemuck::Pod, const N: usize>(from: *const T, to: *mut T, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { in_blocks(to, len, |at| from.add(2 * at).cast::<[[T; 2]; N]>().read().map(|[first, _]| first)) }
+}
+
 /// Writes `len` elements a block at a time. The last block overlaps the one before, so no remainder is left.
 ///
 /// # Safety
 /// `to` has room for `len` elements, which is at least a block.
 #[inline(always)]
-unsafe fn in_blocks<T>(to: *mut T, len: usize, block_at: impl Fn(usize) -> [T; BLOCK]) {
+unsafe fn in_blocks<T, const N: usize>(to: *mut T, len: usize, block_at: impl Fn(usize) -> [T; N]) {
     let mut at = 0;
     loop {
         // SAFETY: the caller's promise.
-        unsafe { to.add(at).cast::<[T; BLOCK]>().write(block_at(at)) };
-        if at == len - BLOCK {
+        unsafe { to.add(at).cast::<[T; N]>().write(block_at(at)) };
+        if at == len - N {
             return;
         }
-        at = (at + BLOCK).min(len - BLOCK);
+        at = (at + N).min(len - N);
     }
 }
 

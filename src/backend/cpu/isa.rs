@@ -85,6 +85,19 @@ impl Isa {
         }
     }
 
+    /// How many vectors the processor holds at once.
+    pub(super) fn registers(self) -> usize {
+        match self.0 {
+            Level::Portable => pulp::Scalar::REGISTER_COUNT,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => pulp::x86::V3::REGISTER_COUNT,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => pulp::x86::V4::REGISTER_COUNT,
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon => pulp::aarch64::Neon::REGISTER_COUNT,
+        }
+    }
+
     pub(super) fn entry<K: Kernel>(self) -> Entry<K::Arguments> {
         match self.0 {
             Level::Portable => portable::<K>,

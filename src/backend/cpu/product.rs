@@ -62,14 +62,18 @@ impl Multiplier {
         };
         let left = link(product.left, [batch, rows, depth]);
 
-        // One row needs many vectors in flight to keep the multipliers busy; several rows share two.
-        let widest = if rows == 1 { 8 } else { 2 };
-        let mut panels = if dtype == DType::F32 { cut_into_panels(columns, widest, isa.lanes()) } else { Vec::new() };
+        // One row needs many vectors in flight to keep the multipliers busy; several rows share what the registers hold.
+        let widths: &[usize] = match (rows, isa.registers()) {
+            (1, _) => &[8, 4, 2, 1],
+            (_, 32..) => &[3, 2, 1],
+            _ => &[2, 1],
+        };
+        let mut panels = if dtype == DType::F32 { cut_into_panels(columns, widths, isa.lanes()) } else { Vec::new() };
         let right = match product.right.at {
             Place::Constant { index, offset } if dtype == DType::F32 => {
                 let matrix_len = lay_out_packed(&mut panels, depth, isa.lanes());
                 let matrices = if product.right.strides[0] == 0 { 1 } else { batch };
-                let at = *packed.entry((product.right, [matrices, depth, columns, widest])).or_insert_with(|| {
+                let at = *packed.entry((product.right, [matrices, depth, columns, widths[0]])).or_insert_with(|| {
                     let source = Matrix { at: &linker.constant(index)[offset..], strides: product.right.strides };
                     let panels = panels.clone();
                     linker.add_weights(matrices * matrix_len * size, move |weights| {
@@ -108,13 +112,14 @@ impl Multiplier {
     }
 }
 
-/// Panels of the widest kind, then of each half of that, so that less than one vector is wasted.
-fn cut_into_panels(columns: usize, widest: usize, lanes: usize) -> Vec<Panel> {
+/// Panels of each of `widths` in turn. They fall to one vector, so that less than one is wasted.
+fn cut_into_panels(columns: usize, widths: &[usize], lanes: usize) -> Vec<Panel> {
     let (mut panels, mut column) = (Vec::new(), 0);
-    while column < columns {
-        let vectors = widest.min(1 << (columns - column).div_ceil(lanes).ilog2());
-        panels.push(Panel { column, vectors, start: 0, stride: 0 });
-        column += vectors * lanes;
+    for &vectors in widths {
+        while column + (vectors - 1) * lanes < columns {
+            panels.push(Panel { column, vectors, start: 0, stride: 0 });
+            column += vectors * lanes;
+        }
     }
     panels
 }
@@ -313,21 +318,22 @@ impl Kernel for ManyRows {
             for panel in &arguments.panels {
                 let mut row = 0;
                 macro_rules! in_tiles_of {
-                    ($($count:literal)*) => {$(
+                    ($($count:literal)* by $vectors:literal) => {{$(
                         while rows - row >= $count {
                             let tile = arguments.tile(frame, matrix, row, panel);
                             // SAFETY: the tile is one of the product's own, with its panel's width and rows to spare.
-                            unsafe {
-                                if panel.vectors == 2 { tile.rows::<S, $count, 2>(simd) } else { tile.rows::<S, $count, 1>(simd) }
-                            }
+                            unsafe { tile.rows::<S, $count, $vectors>(simd) };
                             row += $count;
                         }
-                    )*};
+                    )*}};
                 }
-                if S::REGISTER_COUNT >= 32 {
-                    in_tiles_of!(8);
+                // The tallest tile whose sums leave registers for a row of the panel and a factor.
+                match (panel.vectors, S::REGISTER_COUNT >= 32) {
+                    (3, true) => in_tiles_of!(8 6 4 2 1 by 3),
+                    (2, true) => in_tiles_of!(8 6 4 2 1 by 2),
+                    (2, false) => in_tiles_of!(6 4 2 1 by 2),
+                    _ => in_tiles_of!(8 6 4 2 1 by 1),
                 }
-                in_tiles_of!(6 4 2 1);
             }
         }
         true

@@ -52,6 +52,9 @@ impl Reducer {
     }
 }
 
+/// Each step of a row's fold waits for the last, so several rows take turns.
+const ROWS_AT_ONCE: usize = 4;
+
 struct FoldVectors<F>(PhantomData<F>);
 
 impl<F: BinaryVector> Kernel for FoldVectors<F> {
@@ -61,15 +64,30 @@ impl<F: BinaryVector> Kernel for FoldVectors<F> {
     unsafe fn run<S: Simd>(simd: S, arguments: &Arguments, frame: Frame) -> bool {
         let Reduction { outer, len, inner, .. } = arguments.reduction;
         let lanes = S::F32_LANES;
+        if inner == 1 {
+            let (from, to) = (frame.at::<f32>(arguments.from), frame.at::<f32>(arguments.to));
+            let grouped = outer - outer % ROWS_AT_ONCE;
+            // SAFETY: each row is one of the `outer`, and has its place in the result.
+            unsafe {
+                for row in (0..grouped).step_by(ROWS_AT_ONCE) {
+                    to.add(row).cast::<[f32; ROWS_AT_ONCE]>().write(fold_rows::<S, F, _>(
+                        simd,
+                        from.add(row * len),
+                        len,
+                    ));
+                }
+                for row in grouped..outer {
+                    [*to.add(row)] = fold_rows::<S, F, 1>(simd, from.add(row * len), len);
+                }
+            }
+            return true;
+        }
         for block in 0..outer {
             // SAFETY: every load starts inside this block, and every store stays inside its result.
             unsafe {
                 let from = frame.at::<f32>(arguments.from).add(block * len * inner);
                 let to = frame.at::<f32>(arguments.to).add(block * inner);
-                if inner == 1 {
-                    *to = fold_row::<S, F>(simd, from, len);
-                    continue;
-                }
+
                 for column in (0..inner).step_by(lanes) {
                     let total = fold_strided::<S, F>(simd, from.add(column), len, inner);
                     if column + lanes <= inner {
@@ -101,26 +119,37 @@ unsafe fn fold_strided<S: Simd, F: BinaryVector>(simd: S, from: *const f32, coun
 }
 
 /// # Safety
-/// `from` leads to `len` elements, at least one.
+/// `from` leads to `ROWS` rows of `len` elements, at least one.
 #[inline(always)]
-unsafe fn fold_row<S: Simd, F: BinaryVector>(simd: S, from: *const f32, len: usize) -> f32 {
+unsafe fn fold_rows<S: Simd, F: BinaryVector, const ROWS: usize>(simd: S, from: *const f32, len: usize) -> [f32; ROWS] {
     let lanes = S::F32_LANES;
-    // SAFETY: only whole vectors within the row are loaded.
+    let rows: [*const f32; ROWS] = std::array::from_fn(|row| from.wrapping_add(row * len));
+    // SAFETY: only whole vectors within each row are loaded.
     unsafe {
-        let (mut total, mut done) = (*from, 1);
+        let (mut totals, mut done) = (rows.map(|row| *row), 1);
         if len >= lanes {
-            let mut vector = fold_strided::<S, F>(simd, from, len / lanes, lanes);
+            done = len - len % lanes;
+            let mut vectors = rows.map(|row| load::<S>(row));
+            for index in (lanes..done).step_by(lanes) {
+                for (vector, row) in vectors.iter_mut().zip(rows) {
+                    *vector = F::apply(simd, *vector, load::<S>(row.add(index)));
+                }
+            }
             let mut distance = lanes / 2;
             while distance > 0 {
-                vector = F::apply(simd, vector, simd.rotate_right_f32s(vector, distance));
+                for vector in &mut vectors {
+                    *vector = F::apply(simd, *vector, simd.rotate_right_f32s(*vector, distance));
+                }
                 distance /= 2;
             }
-            (total, done) = (bytemuck::cast_slice(&[vector])[0], len - len % lanes);
+            totals = vectors.map(|vector| bytemuck::cast_slice(&[vector])[0]);
         }
         for index in done..len {
-            total = F::apply(pulp::Scalar, total, *from.add(index));
+            for (total, row) in totals.iter_mut().zip(rows) {
+                *total = F::apply(pulp::Scalar, *total, *row.add(index));
+            }
         }
-        total
+        totals
     }
 }
 
