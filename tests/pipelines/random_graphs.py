@@ -6,9 +6,11 @@ from pathlib import Path
 import cases
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33]
 MOST_ELEMENTS = 6000
+LONGEST_SORT = 256
 
 
 class Graph:
@@ -68,8 +70,16 @@ class Graph:
     def grow(self) -> None:
         x, shape = self.pick(self.values[-3:] if self.between(0, 2) else self.values)
         grower = self.pick([value for name, value in vars(Graph).items() if name.startswith("with_")])
+        earlier = len(self.nodes)
         name = grower(self, x, list(shape), self.between(0, len(shape) - 1))
-        result = cases.run_in_onnxruntime(self.model([name]), self.ticks()[:1])[0][name]
+        try:
+            result = cases.run_in_onnxruntime(self.model([name]), self.ticks()[:1])[0][name]
+        except Fail as error:
+            # Now and then ONNX Runtime infers another shape than it computes, and then gives no answer.
+            if "ShapeInferenceError" not in str(error):
+                raise
+            del self.nodes[earlier:]
+            return
         if result.ndim in (1, 2, 3, 4) and 0 < result.size <= MOST_ELEMENTS and np.abs(result).max() < 20:
             self.values.append((name, list(result.shape)))
 
@@ -151,6 +161,8 @@ class Graph:
         return self.add("LayerNormalization", x, self.operand(shape[axis:], True), axis=axis, epsilon=0.1)
 
     def with_top(self, x, shape, axis):
+        if shape[axis] > LONGEST_SORT:
+            return self.with_reduction(x, shape, axis)
         self.add("TopK", x, self.ints(self.between(1, shape[axis])), outputs=2, axis=axis, largest=self.between(0, 1))
         return self.nodes[-1].output[0]
 
