@@ -29,7 +29,6 @@ pub struct Reading {
 #[derive(Clone, Copy)]
 pub(super) struct Label {
     pub reading: Reading,
-    pub has_outputs: bool,
     /// When the loop last gave a sign of life.
     pub published: i64,
     pub max_age: Option<Guard<i64>>,
@@ -54,7 +53,7 @@ impl Frame {
         let reading =
             Reading { status, sequence: 0, tick: 0, latch_time: 0, release_time: 0, fault: None, is_past_end: false };
         Self {
-            label: Label { reading, has_outputs: false, published: 0, max_age: None, previous_latch_time: None },
+            label: Label { reading, published: 0, max_age: None, previous_latch_time: None },
             outputs: touched(bytes),
             safe: touched(bytes),
             previous: touched(if has_chunks { bytes } else { 0 }),
@@ -70,8 +69,8 @@ impl Frame {
 
     /// The reading at a time, and the outputs that go with it.
     pub fn judge(&self, now: i64) -> (Reading, Option<&[u8]>) {
-        let Label { reading, has_outputs, published, max_age, .. } = self.label;
-        if !has_outputs {
+        let Label { reading, published, max_age, .. } = self.label;
+        if reading.sequence == 0 {
             return (Reading { status: Err(Status::NotReady), ..reading }, None);
         }
         // Outputs that hold on purpose do not age, as long as the loop lives.

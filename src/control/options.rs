@@ -97,7 +97,7 @@ impl LoopOptions {
 
     pub(crate) fn schedule(&self, pipeline: &Pipeline) -> Result<Schedule> {
         self.wishes.check()?;
-        let period = self.period.map(nanoseconds).or(pipeline.frequency().map(|hertz| (1e9 / hertz).round() as i64));
+        let period = self.period.map(nanoseconds).or(pipeline.period_ns());
         let (latency, lead) = (nanoseconds(self.latency), self.lead.map(nanoseconds));
         let show = |nanoseconds: i64| Duration::from_nanos(nanoseconds as u64);
         if let Some(period) = period {

@@ -160,7 +160,8 @@ impl Reader {
         let row = find_row(&mut self.rows, &self.shared, output, &mut self.message)?;
         let mut stored = Ok(());
         let reading = self.receiver.with(|frame| {
-            let (reading, Some(outputs)) = frame.judge(self.read_time) else { return frame.judge(self.read_time).0 };
+            let (reading, outputs) = frame.judge(self.read_time);
+            let Some(outputs) = outputs else { return reading };
             let range = self.packing.range(output);
             let since = |start: i64| time.saturating_sub(start) as f64;
             let since_first_row = |latch_time: i64| since(latch_time.saturating_add(sampling.offset_ns));
@@ -209,7 +210,7 @@ impl Reader {
 
     fn explain(&mut self, reading: Reading, stored: Call<()>) -> Reading {
         if let Err(cause) = stored {
-            return Reading { status: Err(self.message.fail(Status::DeviceFault, format_args!("{cause}"))), ..reading };
+            return Reading { status: Err(cause.explain(&mut self.message)), ..reading };
         }
         let Err(status) = reading.status else { return reading };
         let age = Duration::from_nanos((self.read_time - reading.latch_time).max(0) as u64);

@@ -307,7 +307,7 @@ impl Ticker {
     pub fn stage(&mut self, result: Result<(), Status>, latched: Option<i64>) {
         let (Frame { label, outputs, safe, previous }, guards) = (&mut self.frame, self.instance.armed());
         if let (Ok(()), Some(latched)) = (result, latched) {
-            label.previous_latch_time = label.has_outputs.then_some(label.reading.latch_time);
+            label.previous_latch_time = (label.reading.sequence > 0).then_some(label.reading.latch_time);
             previous.copy_from_slice(&outputs[..previous.len()]);
             label.reading.sequence += 1;
             label.reading.tick = self.instance.ticks().wrapping_sub(1);
@@ -323,7 +323,6 @@ impl Ticker {
             outputs.copy_from_slice(bytes);
             safe.copy_from_slice(bytes);
             guards.make_safe(self.shared.pipeline.outputs(), safe);
-            label.has_outputs |= result.is_ok();
         }
     }
 

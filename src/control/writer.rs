@@ -110,7 +110,7 @@ impl Writer {
         for (origin, range) in self.origins.iter().zip(&self.layout.packing.ranges) {
             if let Origin::Bound(source) = origin {
                 let loaded = source.load(&mut self.written[range.clone()]);
-                loaded.map_err(|cause| self.message.fail(Status::DeviceFault, format_args!("{cause}")))?;
+                loaded.map_err(|cause| cause.explain(&mut self.message))?;
             }
         }
         self.sequence += 1;

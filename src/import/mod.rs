@@ -95,7 +95,7 @@ fn refusal(format: &str) -> Error {
 }
 
 /// Adds a Warp segment, from its operator's inputs. The last of them is the archive.
-fn warp_segment(graph: &Graph, arguments: &[Value], runtime_metadata: &str) -> Result<Vec<Option<Value>>> {
+fn warp_segment(graph: &Graph, arguments: &[Value], runtime_metadata: &str) -> Result<Vec<Value>> {
     let archive = arguments
         .split_last()
         .map(|(archive, inputs)| Result::<_>::Ok((archive.constant_bytes()?, inputs)))
@@ -103,5 +103,7 @@ fn warp_segment(graph: &Graph, arguments: &[Value], runtime_metadata: &str) -> R
     let Some((Some(archive), inputs)) = archive else {
         bail!(InvalidFile, "its last input is not a constant archive; export the pipeline again");
     };
-    graph.segment(crate::warp::Segment::parse(&archive, runtime_metadata)?, inputs)
+    let outputs = graph.segment(crate::warp::Segment::parse(&archive, runtime_metadata)?, inputs)?;
+    // A masked output is declared as empty.
+    outputs.into_iter().map(|output| output.map_or_else(|| graph.filled(crate::DType::F32, &[0], 0), Ok)).collect()
 }

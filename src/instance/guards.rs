@@ -186,7 +186,7 @@ impl Guards {
             outputs: vec![output; pipeline.outputs().len()],
             non_finite_state: non_finite,
             failed_tick: Action::Skip,
-            period_ns: pipeline.frequency().map(|hertz| (1e9 / hertz).round() as i64),
+            period_ns: pipeline.period_ns(),
             max_output_age_ns: None,
             max_misses: None,
         };

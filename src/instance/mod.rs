@@ -306,7 +306,7 @@ impl Instance {
         if let Executor::Cuda(cuda) = &mut self.executor {
             cuda.abandon(cause);
         }
-        self.executor.failure().fail(Status::DeviceFault, format_args!("{cause}"));
+        cause.explain(self.executor.failure());
         self.lose_device()
     }
 

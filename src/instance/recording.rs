@@ -125,11 +125,12 @@ impl Instance {
             guards_bytes: self.guards.json.len() as u64,
         };
         // The first record waits until now, when it is known whose clock the times are on.
-        let start = (!std::mem::replace(&mut recording.has_started, true)).then_some(Kind::Start);
-        for kind in start
-            .into_iter()
-            .chain(Some(kind).filter(|&kind| start.is_none() || !matches!(kind, Kind::Start | Kind::Snapshot)))
-        {
+        let kinds: &[Kind] = match (std::mem::replace(&mut recording.has_started, true), kind) {
+            (true, _) => &[kind],
+            (false, Kind::Start | Kind::Snapshot) => &[Kind::Start],
+            (false, _) => &[Kind::Start, kind],
+        };
+        for &kind in kinds {
             let is_queued = recording.recorder.push(kind, time_ns, self.change_bytes(), |put| {
                 put(bytemuck::bytes_of(&change));
                 put(&self.guards.json);
@@ -171,13 +172,14 @@ impl Instance {
 
     /// Queues the tick that has just been concluded.
     pub(crate) fn record_tick(&mut self, latch_ns: i64, timing: Timing) {
-        let change_bytes = if self.recording.is_some() { self.change_bytes() } else { 0 };
+        // After a gap, ticks must not take the room of the snapshot that makes them replayable.
+        let yields =
+            self.recording.as_deref().is_some_and(|it| it.has_gap && it.recorder.could_hold(self.change_bytes()));
         let Some(recording) = &mut self.recording else { return };
         let tick = Tick { timing, has_outputs: self.state.progress.is_ready.into(), ..recording.tick };
         let parts = [bytemuck::bytes_of(&tick), &recording.inputs, &self.state.outputs];
         let body_bytes = parts.iter().map(|part| part.len()).sum();
-        // After a gap, ticks must not take the room of the snapshot that makes them replayable.
-        let is_queued = if recording.has_gap && recording.recorder.could_hold(change_bytes) {
+        let is_queued = if yields {
             recording.recorder.skip()
         } else {
             recording.recorder.push(Kind::Tick, latch_ns, body_bytes, |put| parts.into_iter().for_each(put))

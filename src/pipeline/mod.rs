@@ -71,6 +71,10 @@ impl Pipeline {
         self.0.frequency
     }
 
+    pub(crate) fn period_ns(&self) -> Option<i64> {
+        self.frequency().map(|hertz| (1e9 / hertz).round() as i64)
+    }
+
     /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not, and
     /// nor is one on a GPU, whose driver promises none of that.
     pub fn is_real_time(&self) -> bool {

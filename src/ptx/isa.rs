@@ -208,6 +208,11 @@ impl Opcode {
         Form { types, operands, modifiers }
     }
 
+    /// Whether it may write memory, or go anywhere but on or to a known label.
+    pub fn has_effect(self) -> bool {
+        matches!(self, Self::St | Self::Atom | Self::Red | Self::Call | Self::Brx | Self::Exit | Self::Trap)
+    }
+
     /// Whether a thread stops here until others have caught up.
     pub fn waits(self) -> bool {
         matches!(self, Self::Bar | Self::Shfl | Self::Vote | Self::Match | Self::Redux | Self::ActiveMask)

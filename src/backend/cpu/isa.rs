@@ -20,6 +20,13 @@ enum Level {
     Neon,
 }
 
+pub(super) struct Vectors {
+    /// The f32 elements of each.
+    pub lanes: usize,
+    /// How many the processor holds at once.
+    pub registers: usize,
+}
+
 /// A routine that is written once for all instruction sets.
 pub(super) trait Kernel {
     type Arguments;
@@ -72,29 +79,18 @@ impl Isa {
         }
     }
 
-    /// The f32 elements of a vector.
-    pub(super) fn lanes(self) -> usize {
-        match self.0 {
-            Level::Portable => pulp::Scalar::F32_LANES,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => pulp::x86::V3::F32_LANES,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => pulp::x86::V4::F32_LANES,
-            #[cfg(target_arch = "aarch64")]
-            Level::Neon => pulp::aarch64::Neon::F32_LANES,
+    pub(super) fn vectors(self) -> Vectors {
+        fn of<S: Simd>() -> Vectors {
+            Vectors { lanes: S::F32_LANES, registers: S::REGISTER_COUNT }
         }
-    }
-
-    /// How many vectors the processor holds at once.
-    pub(super) fn registers(self) -> usize {
         match self.0 {
-            Level::Portable => pulp::Scalar::REGISTER_COUNT,
+            Level::Portable => of::<pulp::Scalar>(),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => pulp::x86::V3::REGISTER_COUNT,
+            Level::Avx2 => of::<pulp::x86::V3>(),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => pulp::x86::V4::REGISTER_COUNT,
+            Level::Avx512 => of::<pulp::x86::V4>(),
             #[cfg(target_arch = "aarch64")]
-            Level::Neon => pulp::aarch64::Neon::REGISTER_COUNT,
+            Level::Neon => of::<pulp::aarch64::Neon>(),
         }
     }
 

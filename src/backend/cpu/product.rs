@@ -63,15 +63,16 @@ impl Multiplier {
         let left = link(product.left, [batch, rows, depth]);
 
         // One row needs many vectors in flight to keep the multipliers busy; several rows share what the registers hold.
-        let widths: &[usize] = match (rows, isa.registers()) {
+        let widths: &[usize] = match (rows, isa.vectors().registers) {
             (1, _) => &[8, 4, 2, 1],
             (_, 32..) => &[3, 2, 1],
             _ => &[2, 1],
         };
-        let mut panels = if dtype == DType::F32 { cut_into_panels(columns, widths, isa.lanes()) } else { Vec::new() };
+        let mut panels =
+            if dtype == DType::F32 { cut_into_panels(columns, widths, isa.vectors().lanes) } else { Vec::new() };
         let right = match product.right.at {
             Place::Constant { index, offset } if dtype == DType::F32 => {
-                let matrix_len = lay_out_packed(&mut panels, depth, isa.lanes());
+                let matrix_len = lay_out_packed(&mut panels, depth, isa.vectors().lanes);
                 let matrices = if product.right.strides[0] == 0 { 1 } else { batch };
                 let at = *packed.entry((product.right, [matrices, depth, columns, widths[0]])).or_insert_with(|| {
                     let source = Matrix { at: &linker.constant(index)[offset..], strides: product.right.strides };

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::driver::{Call, Conditional, DeviceMemory, Function, Graph, Queue, Shape, Stream};
 use super::gpu::{argument, our_shape};
 use super::records::{Frame, STEPS_PER_LAUNCH, Step};
+use super::segment::kernel_arguments;
 use super::work::{Test, Work};
 use super::{Machine, Program};
 use crate::warp;
@@ -130,9 +131,7 @@ impl Capturer<'_> {
                 launch(kernel, our_shape(1), &[argument(&self.frame), argument(&step_at(step))])
             }
             Node::Launch(kernel, recorded, memory) => {
-                let mut arguments = recorded.arguments(self.frame.arena.0 + memory as u64);
-                // A struct with no members takes a byte in C++, and none in Python.
-                arguments.iter_mut().filter(|bytes| bytes.is_empty()).for_each(|bytes| bytes.push(0));
+                let arguments = kernel_arguments(recorded, self.frame.arena.0 + memory as u64);
                 let shape =
                     Shape { grid: recorded.grid, block: recorded.block_dim, shared_bytes: recorded.shared_bytes };
                 launch(kernel, shape, &Vec::from_iter(arguments.iter().map(|bytes| bytes.as_ptr())))

@@ -60,7 +60,7 @@ impl<'a> Modules<'a> {
         let wanted = parameter_sizes(&text_of(ptx), &launch.entry).ok_or_else(|| {
             error!(InvalidFile, "the PTX has no entry '{}'; export the pipeline again", launch.entry.escape_debug())
         })?;
-        let given: Vec<usize> = launch.arguments(0).iter().map(|argument| argument.len().max(1)).collect();
+        let given: Vec<usize> = kernel_arguments(launch, 0).iter().map(Vec::len).collect();
         ensure!(
             wanted == given,
             InvalidFile,
@@ -84,6 +84,14 @@ impl<'a> Modules<'a> {
         }
         Ok(function)
     }
+}
+
+/// A launch's arguments as the driver takes them, for a segment whose memory starts at `base`.
+pub(super) fn kernel_arguments(launch: &Launch, base: u64) -> Vec<Vec<u8>> {
+    let mut arguments = launch.arguments(base);
+    // A struct with no members takes a byte in C++, and none in Python.
+    arguments.iter_mut().filter(|bytes| bytes.is_empty()).for_each(|bytes| bytes.push(0));
+    arguments
 }
 
 /// PTX up to the NUL that it may end in.

@@ -28,7 +28,7 @@ pub(crate) struct Library {
     pub path: PathBuf,
     pub version: String,
     /// Tells two paths to one library from two libraries.
-    entry_point: usize,
+    entry_point: Entry,
 }
 
 static STARTED: Mutex<Option<(Library, &'static Environment)>> = Mutex::new(None);
@@ -39,7 +39,7 @@ impl Settings {
         if let Some((running, environment)) = &*started {
             if let Some(wanted) = self.find_override()? {
                 ensure!(
-                    wanted.entry_point == running.entry_point,
+                    std::ptr::fn_addr_eq(wanted.entry_point, running.entry_point),
                     InvalidArgument,
                     "this process already uses the ONNX Runtime at {}, and cannot also use {}; name the same one everywhere",
                     running.path.display(),
@@ -114,7 +114,7 @@ impl Library {
         let version = unsafe { CStr::from_ptr(((*entry()).GetVersionString)()) }.to_string_lossy().into_owned();
         // ONNX Runtime does not support being unloaded.
         std::mem::forget(library);
-        Ok(Self { path: path.into(), version, entry_point: entry as usize })
+        Ok(Self { path: path.into(), version, entry_point: entry })
     }
 
     pub fn uploads_telemetry(&self) -> bool {
@@ -127,8 +127,7 @@ impl Library {
         // SAFETY: `entry_point` is the library's `OrtGetApiBase`, and its tables are static. The list holds `count`
         // strings, which are copied before it is released.
         unsafe {
-            let entry = std::mem::transmute::<usize, Entry>(self.entry_point);
-            let Some(api) = ((*entry()).GetApi)(ort::sys::ORT_API_VERSION).as_ref() else {
+            let Some(api) = ((*(self.entry_point)()).GetApi)(ort::sys::ORT_API_VERSION).as_ref() else {
                 bail!(Unsupported, "{} is version {}; use 1.17 or later", self.path.display(), self.version);
             };
             let (mut list, mut count) = (std::ptr::null_mut(), 0);

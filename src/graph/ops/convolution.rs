@@ -113,7 +113,7 @@ impl Value {
     }
 
     /// A view whose last axes are replaced by the windows' places, followed by their taps.
-    fn patches(&self, windows: &[Window], fill: &Self) -> Result<Self> {
+    pub fn patches(&self, windows: &[Window], fill: &Self) -> Result<Self> {
         windows
             .iter()
             .zip(self.rank() - windows.len()..)

@@ -249,6 +249,11 @@ impl Value {
         self.unsqueeze(new_axis)?.broadcast_to(&spread)?.reshape(&merged)
     }
 
+    /// [`Self::pad`], where a negative amount may also take away what the other end has added.
+    pub fn pad_then_crop(&self, axis: usize, before: i64, after: i64, padding: Padding) -> Result<Self> {
+        self.pad(axis, before.max(0), after.max(0), padding)?.pad(axis, before.min(0), after.min(0), padding)
+    }
+
     /// Adds positions at both ends of an axis. A negative amount takes them away.
     pub fn pad(&self, axis: usize, before: i64, after: i64, padding: Padding) -> Result<Self> {
         fits!(axis < self.rank(), "{self} has no axis {axis}");

@@ -59,8 +59,7 @@ impl Value {
             shape[axis] *= window.step;
             spread = spread.unsqueeze(axis + 1)?.pad(axis + 1, 0, gap, Padding::Constant(&zero))?.reshape(&shape)?;
             let (before, after) = (margin - window.before as i64, margin - window.after as i64 + extra as i64 - gap);
-            spread = spread.pad(axis, before.max(0), after.max(0), Padding::Constant(&zero))?;
-            spread = spread.pad(axis, before.min(0), after.min(0), Padding::Constant(&zero))?;
+            spread = spread.pad_then_crop(axis, before, after, Padding::Constant(&zero))?;
             mirrored = mirrored.flip(axis)?;
         }
         let (channels, features, taps) = (weight.shape()[0] / groups, weight.shape()[1], &weight.shape()[2..]);

@@ -124,10 +124,7 @@ impl<'a> Scope<'a> {
         let results: Vec<Option<Item>> = if node.is_warp_segment() {
             let outputs =
                 crate::import::warp_segment(self.graph, &call.all_inputs()?, &call.text("runtime_metadata", "")?)?;
-            // A masked output is declared as empty.
-            let or_empty =
-                |output: Option<Value>| output.map_or_else(|| self.graph.filled(crate::DType::F32, &[0], 0), Ok);
-            outputs.into_iter().map(|output| Ok(Some(Item::Tensor(or_empty(output)?)))).collect::<Result<_>>()?
+            outputs.into_iter().map(|output| Some(Item::Tensor(output))).collect()
         } else if let Some(function) = self.function(node) {
             self.inline(function, call)?
         } else if node.is_standard() && node.op_type == "If" {

@@ -195,9 +195,7 @@ impl<'a> Scope<'a> {
         let arguments = [call.tensors("inputs")?, call.tensors("bundle")?].concat();
         let outputs = crate::import::warp_segment(self.graph, &arguments, call.text("runtime_metadata", "")?)?;
         call.check_all_understood()?;
-        // A masked output is declared as empty.
-        let or_empty = |output: Option<Value>| output.map_or_else(|| self.graph.filled(DType::F32, &[0], 0), Ok);
-        outputs.into_iter().map(|output| or_empty(output).map(Tensor::new)).collect()
+        Ok(outputs.into_iter().map(Tensor::new).collect())
     }
 
     /// Operators that hold graphs. Their arguments have no names.

@@ -14,7 +14,7 @@ use super::ports::{Packing, Rows};
 use super::state::State;
 use crate::backend::cpu::Machine;
 use crate::bundle::Port;
-use crate::error::{Message, Result, Status};
+use crate::error::{Message, Result};
 use crate::pipeline::Pipeline;
 use crate::telemetry::touched;
 use crate::tensor::DType;
@@ -98,7 +98,7 @@ impl Executor {
                 Latch::Written => {}
                 Latch::Unbound => unbound = unbound.or(Some(input)),
                 Latch::Bound(source) => source.load(&mut memory[slot.memory.clone()]).map_err(|cause| {
-                    self.failure.fail(Status::DeviceFault, format_args!("{cause}"));
+                    cause.explain(&mut self.failure);
                     Breach::new(Cause::DeviceFault, Action::Latch)
                 })?,
             }

@@ -198,6 +198,14 @@ impl Executor {
         }
     }
 
+    /// Brings the host's copy of an input up to date. Nothing is in flight.
+    fn fetch_input(&mut self, input: usize) {
+        if self.inputs[input].1 == Latest::Device {
+            self.with_queue(|this, queue| this.ledger.fetch_input(queue, input));
+            self.inputs[input].1 = Latest::Both;
+        }
+    }
+
     /// Makes the host's state the whole truth, which it may then change. Nothing is in flight.
     fn hand_back(&mut self, state: &mut State) {
         self.fetch_outputs(state);
@@ -205,9 +213,8 @@ impl Executor {
             self.with_queue(|this, queue| this.ledger.fetch_accepted(queue, state));
         }
         for input in 0..self.inputs.len() {
-            if self.inputs[input].1 == Latest::Device && self.held[input].is_written() {
-                self.with_queue(|this, queue| this.ledger.fetch_input(queue, input));
-                self.inputs[input].1 = Latest::Both;
+            if self.held[input].is_written() {
+                self.fetch_input(input);
             }
         }
         self.host_is_ahead = true;

@@ -188,13 +188,12 @@ impl Instance {
                 let (mut job, sink) = match destination {
                     Destination::Remote(tensor) => (tensor.job, None),
                     Destination::Host(sink) => {
-                        (Exchange { dtype, len, writes_tensor: 1, ..Exchange::zeroed() }, Some(sink))
+                        let staged = cuda.ring.output_address(berth, cuda.ledger.outputs.range(output).start);
+                        let mut job = Exchange { dtype, len, writes_tensor: 1, ..Exchange::zeroed() };
+                        (job.tensor.data, job.tensor.dtype) = (staged.into(), dtype);
+                        (job, Some(sink))
                     }
                 };
-                if sink.is_some() {
-                    let staged = cuda.ring.output_address(berth, cuda.ledger.outputs.range(output).start);
-                    (job.tensor.data, job.tensor.dtype) = (staged.into(), dtype);
-                }
                 (job.packed, job.gate) =
                     (cuda.ledger.output_address(output).into(), cuda.ledger.readiness_address().into());
                 // SAFETY: as in `queue_write`; and the berth has room for every output.

@@ -33,10 +33,7 @@ impl Executor {
         let mut unbound = None;
         for (input, binding) in bindings.inputs.iter().enumerate() {
             match self.held[input].latch(binding.as_deref()) {
-                Latch::Written if is_recorded && self.inputs[input].1 == Latest::Device => {
-                    self.with_queue(|this, queue| this.ledger.fetch_input(queue, input));
-                    self.inputs[input].1 = Latest::Both;
-                }
+                Latch::Written if is_recorded => self.fetch_input(input),
                 Latch::Written => {}
                 Latch::Unbound => unbound = unbound.or(Some(input)),
                 Latch::Bound(source) => match source.transfer(self.gpu()).filter(|_| !is_recorded) {

@@ -117,8 +117,7 @@ impl Translator<'_> {
                 self.survey.writes_local = true;
                 !varies && self.task.layout.local_stride <= MAX_COPIED_LOCAL_BYTES
             }
-            Opcode::St | Opcode::Atom | Opcode::Red | Opcode::Call | Opcode::Brx | Opcode::Exit | Opcode::Trap => false,
-            _ => true,
+            opcode => !opcode.has_effect(),
         };
         if !is_alike {
             self.survey.stop();

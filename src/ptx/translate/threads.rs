@@ -217,10 +217,7 @@ impl Translator<'_> {
                         None => return false,
                     }
                 }
-                (
-                    Opcode::Bra | Opcode::Brx | Opcode::Trap | Opcode::St | Opcode::Atom | Opcode::Red | Opcode::Call,
-                    _,
-                ) => return false,
+                (opcode, _) if opcode == Opcode::Bra || opcode.has_effect() => return false,
                 (Opcode::Ld, _) if !instruction.has(Modifier::Param) => return false,
                 _ if self.instruction(instruction).is_err() || !self.sites.faults.is_empty() => return false,
                 _ => {}

@@ -37,10 +37,15 @@ impl DriverError {
             || [CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_CONTEXT].into_iter().any(|code| self.is(code))
     }
 
+    /// Words it as a fault of the device.
+    pub fn explain(&self, message: &mut Message) -> Status {
+        message.fail(Status::DeviceFault, format_args!("{self}"))
+    }
+
     /// Words the failure of a call on a caller's stream or event.
     pub fn explain_ordering(&self, message: &mut Message) -> Status {
         if !self.is_about_handle() {
-            return message.fail(Status::DeviceFault, format_args!("{self}"));
+            return self.explain(message);
         }
         let remedy = "pass live ones of the device's primary context";
         message.fail(Status::InvalidArgument, format_args!("a stream or an event cannot be used: {self}; {remedy}"))

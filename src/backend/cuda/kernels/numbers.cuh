@@ -10,6 +10,17 @@ using Bits = u64;
 __device__ inline u32 first_item() { return blockIdx.x * BLOCK_THREADS + threadIdx.x; }
 __device__ inline u32 all_threads() { return gridDim.x * BLOCK_THREADS; }
 
+// Which part holds an item, given parts in the order of their `first` items.
+template <class Part> __device__ inline u32 part_of(const Part* parts, u32 count, u32 item) {
+    u32 low = 0;
+    for (u32 high = count; high - low > 1;) {
+        u32 middle = (low + high) / 2;
+        if (parts[middle].first <= item) low = middle;
+        else high = middle;
+    }
+    return low;
+}
+
 __device__ inline bool is_among(u32 dtype, u32 set) { return set >> dtype & 1; }
 template <class... Types> __device__ constexpr u32 set_of(Types... types) { return ((1u << types) | ...); }
 

@@ -11,22 +11,12 @@ union Partials {
     f32 floats[4 * BLOCK_THREADS];
 };
 
-__device__ inline Run find_run(const Run* runs, u32 count, u32 item) {
-    u32 low = 0;
-    for (u32 high = count; high - low > 1;) {
-        u32 middle = (low + high) / 2;
-        if (runs[middle].first <= item) low = middle;
-        else high = middle;
-    }
-    return runs[low];
-}
-
 __device__ inline void pack(const Frame& frame, const Pack& step) {
     const Run* runs = at<Run>(frame, step.runs);
     for (u32 item = first_item(); item < step.len; item += all_threads()) {
         Run run = step.run_count == 1          ? step.run
                   : step.run_count == step.len ? runs[item]
-                                               : find_run(runs, step.run_count, item);
+                                               : runs[part_of(runs, step.run_count, item)];
         i64 offset = run.from + i64(item - run.first) * run.stride * step.size;
         store(at(frame, step.to) + item * step.size, step.size, load(at(frame, step.from) + offset, step.size));
     }

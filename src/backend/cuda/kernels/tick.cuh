@@ -13,13 +13,8 @@ struct Element {
     u32 port, index;
 
     __device__ static Element find(const Side& side, u32 item) {
-        u32 low = 0;
-        for (u32 high = side.count; high - low > 1;) {
-            u32 middle = (low + high) / 2;
-            if (side.slots[middle].first <= item) low = middle;
-            else high = middle;
-        }
-        return {side.slots[low], low, item - side.slots[low].first};
+        u32 port = part_of(&side.slots[0], side.count, item);
+        return {side.slots[port], port, item - side.slots[port].first};
     }
 
     __device__ u32 size() const { return size_of(slot.dtype); }

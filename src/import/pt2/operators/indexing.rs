@@ -197,18 +197,24 @@ fn sort(call: &Call) -> Result<Vec<Value>> {
 
 /// The element that has `rank` smaller ones along `dim`, and its position.
 fn ranked(call: &Call, x: &Value, rank: usize) -> Result<Vec<Value>> {
+    ranks_up_to(call, x, rank)?(rank)
+}
+
+/// Sorts once, for [`ranked`] at any rank up to `highest`.
+fn ranks_up_to(call: &Call, x: &Value, highest: usize) -> Result<impl Fn(usize) -> Result<Vec<Value>>> {
     let axis = ops::resolve_axis(call.int("dim", -1)?, x.rank().max(1))?;
-    let (values, positions) = at_least(x, 1)?.top(axis, rank + 1, false)?;
+    let (values, positions) = at_least(x, 1)?.top(axis, highest + 1, false)?;
     let keeps_axis = call.flag("keepdim", false)? && x.rank() > 0;
-    let pick = |all: Value| if keeps_axis { all.narrow(axis, rank, 1) } else { all.at(axis, rank) };
-    [values, positions].into_iter().map(pick).collect()
+    let pick = move |all: &Value, rank| if keeps_axis { all.narrow(axis, rank, 1) } else { all.at(axis, rank) };
+    Ok(move |rank| Ok(vec![pick(&values, rank)?, pick(&positions, rank)?]))
 }
 
 /// The lower of the two middle elements, or NaN if there is one.
 fn median(call: &Call) -> Result<Vec<Value>> {
     let x = if call.has("dim") { call.input()?.clone() } else { call.input()?.flatten()? };
     let last = x.shape().get(call.axis("dim", 0)?).map_or(0, |len| len.saturating_sub(1));
-    let (middle, largest) = (ranked(call, &x, last / 2)?, ranked(call, &x, last)?);
+    let at_rank = ranks_up_to(call, &x, last)?;
+    let (middle, largest) = (at_rank(last / 2)?, at_rank(last)?);
     let has_nan = largest[0].is_nan()?;
     largest.iter().zip(&middle).map(|(largest, middle)| has_nan.select(largest, middle)).collect()
 }

@@ -72,18 +72,22 @@ fn quarter_turns(call: &Call) -> Result<Value> {
     (0..call.int("k", 1)?.rem_euclid(4)).try_fold(call.input()?.clone(), |x, _| views::swap(&x.flip(to)?, from, to))
 }
 
+pub(super) fn rolled(x: &Value, axis: usize, shift: i64) -> Result<Value> {
+    let len = x.shape()[axis];
+    let wrapped = shift.checked_rem_euclid(len as i64).unwrap_or(0) as usize;
+    ops::concat(&[x.narrow(axis, len - wrapped, wrapped)?, x.narrow(axis, 0, len - wrapped)?], axis)
+}
+
 fn roll(call: &Call) -> Result<Value> {
-    let rolled = |x: Value, (axis, shift): (usize, i64)| {
-        let len = x.shape()[axis];
-        let wrapped = shift.checked_rem_euclid(len as i64).unwrap_or(0) as usize;
-        ops::concat(&[x.narrow(axis, len - wrapped, wrapped)?, x.narrow(axis, 0, len - wrapped)?], axis)
-    };
     let x = call.input()?;
     let (arranged, axes) = match call.axes("dims")?.filter(|axes| !axes.is_empty()) {
         Some(axes) => (x.clone(), axes),
         None => (x.flatten()?, vec![0]),
     };
-    axes.into_iter().zip(call.ints("shifts")?).try_fold(arranged, rolled)?.reshape(x.shape())
+    axes.into_iter()
+        .zip(call.ints("shifts")?)
+        .try_fold(arranged, |x, (axis, shift)| rolled(&x, axis, shift))?
+        .reshape(x.shape())
 }
 
 fn tile(call: &Call) -> Result<Value> {
@@ -124,7 +128,7 @@ fn pad(call: &Call, mode: &str) -> Result<Value> {
         if let Padding::Wrap = padding {
             return x.pad(axis, before, after, padding);
         }
-        x.pad(axis, before.max(0), after.max(0), padding)?.pad(axis, before.min(0), after.min(0), padding)
+        x.pad_then_crop(axis, before, after, padding)
     })
 }
 

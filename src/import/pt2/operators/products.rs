@@ -2,6 +2,7 @@
 
 use super::Lowering::One;
 use super::elementwise::scaled;
+use super::movement::rolled;
 use super::views::moved;
 use super::{Call, Table};
 use crate::error::Result;
@@ -72,10 +73,10 @@ fn vector_dot(call: &Call) -> Result<Value> {
 
 fn cross(call: &Call, axis: i64) -> Result<Value> {
     let (x, y) = (call.operand(0)?, call.operand(1)?);
-    let turned = |vectors: &Value, by: usize| {
+    let turned = |vectors: &Value, by: i64| {
         let axis = vectors.axis(axis)?;
         fits!(vectors.shape()[axis] == 3, "axis {axis} of {vectors} does not have 3 elements");
-        ops::concat(&[vectors.narrow(axis, by, 3 - by)?, vectors.narrow(axis, 0, by)?], axis)
+        rolled(vectors, axis, -by)
     };
     turned(&x, 1)?.mul(&turned(&y, 2)?)?.sub(&turned(&x, 2)?.mul(&turned(&y, 1)?)?)
 }

@@ -3,7 +3,7 @@
 use super::Lowering::One;
 use super::{Call, Item, Table, required};
 use crate::error::{Result, bail};
-use crate::graph::ops::{self, Padding, Pool, Window, fits};
+use crate::graph::ops::{self, Pool, Window, fits};
 use crate::graph::{Binary, Value};
 
 pub(super) const TABLE: Table = &[
@@ -149,14 +149,10 @@ fn pixel_unshuffle(call: &Call) -> Result<Value> {
 
 /// Each place of a window as a column.
 fn columns(call: &Call) -> Result<Value> {
-    let mut x = call.input()?.clone();
+    let x = call.input()?;
     let (channels, zero) = (x.axis(-3)?, x.scalar(0)?);
     fits!(channels <= 1, "{x} is not an image or a batch of them");
-    for (window, axis) in windows(call, &kernel(call, 2)?, &[1, 1])?.into_iter().zip(channels + 1..) {
-        let padded = x.pad(axis, window.before as i64, window.after as i64, Padding::Constant(&zero))?;
-        x = padded.windows(axis, window.taps, window.step, window.dilation)?;
-    }
-    let x = x.swap_axes(-4, -2)?.swap_axes(-3, -1)?;
+    let x = x.patches(&windows(call, &kernel(call, 2)?, &[1, 1])?, &zero)?.swap_axes(-4, -2)?.swap_axes(-3, -1)?;
     let (batch, rest) = x.shape().split_at(channels);
     x.reshape(&[batch, &[rest[..3].iter().product(), rest[3] * rest[4]]].concat())
 }
