@@ -218,5 +218,5 @@ pub unsafe extern "C" fn spinal_instance_restore(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_collect(instance: *mut spinal_instance) -> spinal_status {
     // The instance is free again before any callback runs, so a slow one keeps no tick waiting.
-    setup(|| spinal_instance::with(instance, |it| Ok(it.collector())).map(|collector| collector.collect()))
+    setup(|| spinal_instance::with(instance, |it| Ok(it.polled_collector())).map(|collector| collector.collect()))
 }

@@ -43,7 +43,7 @@ use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Error, Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::telemetry::record::{Kind, Timing};
-use crate::telemetry::{Events, monotonic_ns};
+use crate::telemetry::{Collector, Events, monotonic_ns};
 
 /// One robot's state. Instances of a pipeline share its weights and code, and keep it alive.
 ///
@@ -183,8 +183,13 @@ impl Instance {
 
     /// Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Dropping does so too.
     pub fn collect(&mut self) {
+        self.polled_collector().collect();
+    }
+
+    /// The collector, once it holds what the GPU has finished with.
+    pub(crate) fn polled_collector(&mut self) -> Arc<Collector> {
         self.poll();
-        self.events.collector().collect();
+        self.collector()
     }
 
     /// The first half of a tick: latches the inputs and computes, unless the caller has an `objection`.

@@ -1,7 +1,9 @@
 //! The contract of streams, events and operations. Where it is broken on purpose, the simulated driver must show it.
 #![allow(clippy::undocumented_unsafe_blocks, reason = "what is sound to hand over is the subject of these tests")]
 
-use std::ptr::NonNull;
+use std::ffi::c_char;
+use std::os::fd::AsRawFd;
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -147,6 +149,21 @@ fn reading_before_the_wait_gives_old_data() {
 }
 
 #[test]
+fn new_device_memory_is_garbage_and_closed_to_the_host() {
+    let Some(_cuda) = driver::simulated() else { return };
+    let (mut address, mut bytes) = (0u64, [0u8; 64]);
+    call!(cuMemAlloc_v2(&raw mut address, bytes.len()));
+    // The kernel refuses to copy from an address that would fault.
+    let (_reader, writer) = std::io::pipe().unwrap();
+    assert_eq!(unsafe { libc::write(writer.as_raw_fd(), address as *const _, 1) }, -1);
+    let stream = Stream::new();
+    call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr(), address, bytes.len(), stream.0));
+    stream.synchronize();
+    assert!(bytes.iter().any(|&byte| byte != bytes[0]));
+    call!(cuMemFree_v2(address));
+}
+
+#[test]
 fn freeing_early_reads_poison_or_writes_freed_memory() {
     let Some(cuda) = driver::simulated() else { return };
     let mut instance = new_probe(GPU);
@@ -227,27 +244,58 @@ fn a_consumer_on_the_gpu_sees_a_failure_and_the_held_outputs() {
     assert_eq!((chain.status.get::<i32>(), chain.target.get::<f32>()), (vec![Status::NonFinite as i32], FRESH.into()));
 }
 
+/// A managed tensor on the device, whose deleter counts its calls.
+fn gift(deleted: &'static AtomicUsize) -> NonNull<DLManagedTensorVersioned> {
+    unsafe extern "C" fn delete(tensor: *mut DLManagedTensorVersioned) {
+        let owner = unsafe { Box::from_raw(Box::from_raw(tensor).manager_ctx.cast::<(Buffer, &AtomicUsize)>()) };
+        owner.1.fetch_add(1, Relaxed);
+    }
+    let owner = Box::new((Buffer::new(Memory::Device, &FRESH), deleted));
+    let (dl_tensor, version) = (owner.0.descriptor::<f32>(&[3]), DLPackVersion { major: 1, minor: 0 });
+    let manager_ctx = Box::into_raw(owner).cast();
+    let tensor = DLManagedTensorVersioned { version, manager_ctx, deleter: Some(delete), flags: 0, dl_tensor };
+    NonNull::from(Box::leak(Box::new(tensor)))
+}
+
+#[test]
+fn collecting_from_c_deletes_what_the_gpu_has_finished_with() {
+    #[repr(C)]
+    struct Options {
+        struct_size: usize,
+        batch: usize,
+        engine: i32,
+        device: i32,
+    }
+    unsafe extern "C" {
+        fn spinal_pipeline_load(path: *const c_char, options: &Options, pipeline: &mut Handle) -> i32;
+        fn spinal_pipeline_free(pipeline: Handle);
+        fn spinal_instance_create(pipeline: Handle, instance: &mut Handle) -> i32;
+        fn spinal_instance_give(it: Handle, input: usize, tensor: Handle, flags: u32, sync: Handle, id: Handle) -> i32;
+        fn spinal_instance_collect(instance: Handle) -> i32;
+        fn spinal_instance_free(instance: Handle);
+    }
+    static DELETED: AtomicUsize = AtomicUsize::new(0);
+    let (_cuda, mut pipeline, mut instance) = (driver::start(), null_mut(), null_mut());
+    let on_gpu = Options { struct_size: size_of::<Options>(), batch: 0, engine: 0, device: 1 };
+    unsafe {
+        assert_eq!(spinal_pipeline_load(c"tests/data/probe/plain".as_ptr(), &on_gpu, &mut pipeline), 0);
+        assert_eq!(spinal_instance_create(pipeline, &mut instance), 0);
+        let tensor = gift(&DELETED).as_ptr().cast();
+        assert_eq!(spinal_instance_give(instance, POSITION, tensor, 0, null_mut(), null_mut()), 0);
+    }
+    call!(cuCtxSynchronize());
+    unsafe {
+        assert_eq!((spinal_instance_collect(instance), DELETED.load(Relaxed)), (0, 1));
+        spinal_instance_free(instance);
+        spinal_pipeline_free(pipeline);
+    }
+}
+
 #[test]
 fn a_given_tensor_is_deleted_once_after_its_last_use() {
     static DELETED: AtomicUsize = AtomicUsize::new(0);
-    unsafe extern "C" fn delete(tensor: *mut DLManagedTensorVersioned) {
-        drop(unsafe { Box::from_raw(Box::from_raw(tensor).manager_ctx.cast::<Buffer>()) });
-        DELETED.fetch_add(1, Relaxed);
-    }
-    let gift = || {
-        let buffer = Box::new(Buffer::new(Memory::Device, &FRESH));
-        let (dl_tensor, version) = (buffer.descriptor::<f32>(&[3]), DLPackVersion { major: 1, minor: 0 });
-        let manager_ctx = Box::into_raw(buffer).cast();
-        NonNull::from(Box::leak(Box::new(DLManagedTensorVersioned {
-            version,
-            manager_ctx,
-            deleter: Some(delete),
-            flags: 0,
-            dl_tensor,
-        })))
-    };
     let _cuda = driver::start();
-    let (mut instance, gifts, gate) = (new_probe(GPU), [gift(), gift(), gift()], Gate::new());
+    let (mut instance, gifts, gate) = (new_probe(GPU), [&DELETED; 3].map(gift), Gate::new());
     unsafe { instance.give(POSITION, gifts[0], false, gate.stream.sync()) }.unwrap();
     instance.collect();
     assert_eq!(DELETED.load(Relaxed), 0);
