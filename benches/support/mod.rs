@@ -61,7 +61,9 @@ pub fn bound_instance(folder: &Path) -> Instance {
             Tensor::from_raw(data.leak().as_mut_ptr(), port.dtype, &port.shape).unwrap()
         };
         for (index, port) in pipeline.inputs().iter().enumerate() {
-            instance.bind_input(0, index, &tensor(trace.input(index, 0).to_vec(), port), &Mapping::default()).unwrap();
+            instance
+                .bind_input(0, index, &tensor(trace.input(index, 0).unwrap().to_vec(), port), &Mapping::default())
+                .unwrap();
         }
         for (index, port) in pipeline.outputs().iter().enumerate() {
             instance.bind_output(0, index, &tensor(vec![0; port.byte_count()], port), &Mapping::default()).unwrap();

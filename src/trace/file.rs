@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use safetensors::tensor::{SafeTensors, TensorInfo};
 
 use crate::bundle::Port;
-use crate::error::{Context, Result, bail, ensure, error};
+use crate::error::{Context, Result, Status, bail, ensure, error, require};
 use crate::instance::{Instance, Side};
 use crate::pipeline::Pipeline;
 use crate::tensor::DType;
@@ -94,20 +94,18 @@ impl Trace {
         self.ticks
     }
 
-    /// An input's packed bytes at a tick. Past its end, the trace starts again.
-    ///
-    /// # Panics
-    /// If the pipeline has no such input.
-    pub fn input(&self, input: usize, tick: usize) -> &[u8] {
-        self.row(&self.inputs[input], tick)
+    /// An input's packed bytes at a tick, if there is such an input. Past its end, the trace starts again.
+    pub fn input(&self, input: usize, tick: usize) -> Option<&[u8]> {
+        self.inputs.get(input).map(|range| self.row(range, tick))
     }
 
-    /// Writes every input of a tick to an instance. Real-time.
-    ///
-    /// # Panics
-    /// If the instance has other ports than the pipeline that the trace was loaded for.
-    pub fn feed(&self, tick: usize, instance: &mut Instance) {
-        (0..self.inputs.len()).for_each(|input| instance.write_bytes(input, self.input(input, tick)));
+    /// Writes every input of a tick to an instance, or none if its inputs have other sizes. Real-time.
+    pub fn feed(&self, tick: usize, instance: &mut Instance) -> Result<(), Status> {
+        let rows = self.inputs.iter().map(|range| self.row(range, tick));
+        let fits = rows.clone().map(<[u8]>::len).eq(instance.pipeline().inputs().iter().map(Port::byte_count));
+        require!(fits, instance.message, TensorMismatch, "the trace is for other inputs; load it for this pipeline");
+        rows.enumerate().for_each(|(input, row)| instance.write_bytes(input, row));
+        Ok(())
     }
 
     pub(super) fn output(&self, output: usize, tick: usize) -> Option<&[u8]> {

@@ -41,8 +41,7 @@ impl Trace {
 
         let mut report = Verification { notes: self.notes().to_vec(), ..Verification::default() };
         for tick in 0..self.ticks() {
-            self.feed(tick, &mut instance);
-            if instance.step().is_err() {
+            if self.feed(tick, &mut instance).and_then(|()| instance.step()).is_err() {
                 report.failure = Some(instance.message().to_owned());
                 break;
             }

@@ -114,8 +114,8 @@ fn c_gets_the_values_that_were_verified() {
         let mut instance = Instance::new(&pipeline).unwrap();
         let (mut fed, mut expected) = (Vec::new(), Vec::new());
         for tick in 0..trace.ticks() {
-            (0..pipeline.inputs().len()).for_each(|input| fed.extend_from_slice(trace.input(input, tick)));
-            trace.feed(tick, &mut instance);
+            (0..pipeline.inputs().len()).for_each(|input| fed.extend_from_slice(trace.input(input, tick).unwrap()));
+            trace.feed(tick, &mut instance).unwrap();
             instance.step().unwrap();
             for (output, port) in pipeline.outputs().iter().enumerate() {
                 let mut values = vec![0f32; port.element_count()];

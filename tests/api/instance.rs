@@ -89,7 +89,7 @@ fn gridworld() -> (Pipeline, Trace) {
 
 fn walk(robot: &mut Instance, trace: &Trace, ticks: std::ops::Range<usize>) -> Vec<[f32; 16]> {
     let mut one = |tick| {
-        trace.feed(tick, robot);
+        trace.feed(tick, robot).unwrap();
         robot.step().unwrap();
         read(robot, 0)
     };
@@ -154,4 +154,13 @@ fn a_snapshot_carries_a_fault() {
     tick(&mut robot, [0.0, f32::INFINITY, 0.0]).unwrap_err();
     other.restore(&snapshot(&mut robot)).unwrap();
     assert!(other.fault().is_some() && other.fault() == robot.fault());
+}
+
+#[test]
+fn a_trace_refuses_inputs_that_it_does_not_have() {
+    let tiny = Pipeline::load(data("tiny")).unwrap();
+    let trace = Trace::load(&tiny, Trace::default_path(&tiny).unwrap()).unwrap();
+    let mut other = instance(&plain());
+    assert_eq!((trace.input(1, 0), trace.feed(0, &mut other)), (None, Err(Status::TensorMismatch)));
+    assert_says(other.message(), "other inputs");
 }

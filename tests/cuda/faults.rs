@@ -86,7 +86,10 @@ fn a_kernel_that_faults_fails_the_instance_with_the_drivers_message() {
             .and(instance.bind_status(0, &status.tensor::<i32>(&[])))
     }
     .unwrap();
-    spinal::Trace::load(&pipeline, "tests/data/warp_hazards/trace.safetensors").unwrap().feed(0, &mut instance);
+    spinal::Trace::load(&pipeline, "tests/data/warp_hazards/trace.safetensors")
+        .unwrap()
+        .feed(0, &mut instance)
+        .unwrap();
     instance.step().unwrap();
 
     instance.write(index, &[i32::MIN + 100]).unwrap();

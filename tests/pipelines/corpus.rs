@@ -25,7 +25,7 @@ fn assert_verifies_without_allocating(folder: &Path) {
     let trace = Trace::load(&pipeline, folder.join("trace.safetensors")).unwrap();
     let mut instance = Instance::new(&pipeline).unwrap();
     for tick in 0..2 {
-        trace.feed(tick, &mut instance);
+        trace.feed(tick, &mut instance).unwrap();
         allocations::assert_none_during(|| instance.step()).unwrap();
     }
 }

@@ -25,7 +25,7 @@ pub fn assert_reproduces(pipeline: &Pipeline, trace: &Path) {
     let report = pipeline.verify(Some(trace), Tolerance::default()).unwrap();
     assert!(report.passed() && report.notes.is_empty(), "{}: {report:?}", trace.display());
     let (trace, mut instance) = (Trace::load(pipeline, trace).unwrap(), Instance::new(pipeline).unwrap());
-    trace.feed(0, &mut instance);
+    trace.feed(0, &mut instance).unwrap();
     allocations::assert_none_during(|| instance.step()).unwrap();
 }
 

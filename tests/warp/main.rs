@@ -26,7 +26,7 @@ fn assert_all_verify(parent: &Path, at_least: usize) {
         let trace = Trace::load(&pipeline, folder.join("trace.safetensors")).unwrap();
         let mut instance = Instance::new(&pipeline).unwrap();
         for tick in 0..trace.ticks() {
-            trace.feed(tick, &mut instance);
+            trace.feed(tick, &mut instance).unwrap();
             allocations::assert_none_during(|| instance.step()).unwrap();
         }
     }

@@ -82,7 +82,7 @@ impl Feed {
 
     fn input(&self, input: usize, tick: usize) -> &[u8] {
         match self {
-            Self::Trace(trace) => trace.input(input, tick),
+            Self::Trace(trace) => trace.input(input, tick).expect("the trace was loaded for this pipeline"),
             Self::Made(_, ticks) => &ticks[tick % ticks.len()][input],
         }
     }
