@@ -206,3 +206,12 @@ fn inspect_shows_structure_and_keeps_names_plain() {
     assert!(!table.contains('\u{1b}') && table.contains(r#"\u{1b}[2J"x\n"#), "{table}");
     assert_eq!(json(0, "inspect TEMP", temp)["inputs"][0]["name"], "policy/\u{1b}[2J\"x\n");
 }
+
+#[test]
+fn each_subcommand_has_help() {
+    for name in ["inspect", "verify", "run", "bench", "profile", "doctor"] {
+        let help = spinal(0, &format!("{name} --help"), Path::new("")).0;
+        assert_says(&help, &format!("Usage: spinal {name}"));
+        assert_says(&help, "--json");
+    }
+}

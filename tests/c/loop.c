@@ -145,6 +145,115 @@ static void in_lock_step(void) {
     spinal_reader_free(reader);
 }
 
+static spinal_cause cause_of_step(spinal_guards *guards, float value, int64_t index, spinal_status expected) {
+    const DLTensor input = VECTOR(((float[]){value, 0, 0}), SPINAL_FLOAT32, 3), place = VECTOR(&index, SPINAL_INT64, 1);
+    spinal_instance *robot = new_probe(probe);
+    PREPARED(spinal_fault, fault);
+    OK(spinal_instance_set_guards(robot, guards));
+    OK(spinal_instance_write(robot, POSITION, &input, 0));
+    OK(spinal_instance_write(robot, INDEX, &place, 0));
+    EXPECT(expected, spinal_instance_step(robot));
+    OK(spinal_instance_get_fault(robot, &fault));
+    spinal_instance_free(robot);
+    return fault.cause;
+}
+
+static void each_guard_latches_with_its_own_cause(void) {
+    spinal_guards *guards;
+    OK(spinal_guards_create(probe, &guards));
+    OK(spinal_guards_set_failed_tick(guards, SPINAL_ACTION_LATCH));
+    CHECK(cause_of_step(guards, 1, 99, SPINAL_TICK_FAILED) == SPINAL_CAUSE_FAILED_TICK);
+    OK(spinal_guards_set_non_finite_input(guards, POSITION, SPINAL_ACTION_LATCH));
+    CHECK(cause_of_step(guards, NAN, 0, SPINAL_NON_FINITE) == SPINAL_CAUSE_NON_FINITE_INPUT);
+    OK(spinal_guards_set_non_finite_input(guards, POSITION, SPINAL_ACTION_OFF));
+    OK(spinal_guards_set_non_finite_output(guards, TARGET, SPINAL_ACTION_LATCH));
+    CHECK(cause_of_step(guards, NAN, 0, SPINAL_NON_FINITE) == SPINAL_CAUSE_NON_FINITE_OUTPUT);
+    for (size_t output = TARGET; output <= CHUNK; output++) {
+        OK(spinal_guards_set_non_finite_output(guards, output, SPINAL_ACTION_OFF));
+    }
+    OK(spinal_guards_set_non_finite_state(guards, SPINAL_ACTION_LATCH));
+    CHECK(cause_of_step(guards, NAN, 0, SPINAL_NON_FINITE) == SPINAL_CAUSE_NON_FINITE_STATE);
+    spinal_guards_free(guards);
+}
+
+static void on_triggers(void) {
+    const DLTensor input = VECTOR(((float[]){1, 2, 3}), SPINAL_FLOAT32, 3);
+    spinal_instance *robot = new_probe(probe);
+    spinal_guards *guards;
+    spinal_loop *loop;
+    spinal_writer *writer;
+    spinal_reader *reader;
+    uint64_t latched;
+    PREPARED(spinal_loop_options, options);
+    PREPARED(spinal_fault, fault);
+    options.flags = SPINAL_LOOP_MANUAL_CLOCK | SPINAL_LOOP_TRIGGERED, options.latency_ns = MS;
+    OK(spinal_guards_create(probe, &guards));
+    OK(spinal_guards_set_max_output_age(guards, 7 * MS, SPINAL_ACTION_SKIP));
+    OK(spinal_guards_set_max_misses(guards, 1, SPINAL_ACTION_LATCH));
+    OK(spinal_instance_set_guards(robot, guards));
+    OK(spinal_loop_create(robot, &options, &loop));
+    OK(spinal_writer_create(loop, (size_t[]){POSITION}, 1, &writer));
+    OK(spinal_reader_create(loop, &reader));
+    OK(spinal_writer_bind(writer, POSITION, &input, NULL));
+    OK(spinal_writer_commit(writer, SPINAL_NOW, NULL));
+    OK(spinal_loop_advance(loop, 50 * MS));
+    OK(spinal_writer_latched(writer, &latched));
+    CHECK(latched == 0);
+
+    OK(spinal_loop_trigger(loop));
+    OK(spinal_loop_advance(loop, 7 * MS));
+    OK(spinal_writer_latched(writer, &latched));
+    CHECK(latched == 1);
+    OK(spinal_reader_read(reader));
+    OK(spinal_loop_advance(loop, 1));
+    EXPECT(SPINAL_STALE, spinal_reader_read(reader));
+    SAYS(spinal_reader_last_error(reader), "latched 7.000001ms ago");
+
+    OK(spinal_loop_inject_compute(loop, 2 * MS));
+    for (int misses = 1; misses <= 2; misses++) {
+        OK(spinal_loop_trigger(loop));
+        OK(spinal_loop_advance(loop, 3 * MS));
+        EXPECT(misses == 1 ? SPINAL_OK : SPINAL_FAULTED, spinal_reader_read(reader));
+    }
+    OK(spinal_reader_get_fault(reader, &fault));
+    CHECK(fault.cause == SPINAL_CAUSE_DEADLINE);
+    spinal_reader_free(reader);
+    spinal_writer_free(writer);
+    spinal_loop_free(loop);
+    spinal_guards_free(guards);
+}
+
+static void stop_at_the_third(void *loop, const spinal_reading *reading) {
+    if (reading->sequence == 3) OK(spinal_loop_stop(*(spinal_loop **)loop));
+}
+
+static void on_this_thread_with_locked_memory(void) {
+    const DLTensor input = VECTOR(((float[]){1, 2, 3}), SPINAL_FLOAT32, 3);
+    spinal_instance *robot = new_probe(probe);
+    spinal_loop *loop;
+    PREPARED(spinal_loop_options, options);
+    PREPARED(spinal_real_time_info, info);
+    PREPARED(spinal_statistics, statistics);
+    options.flags = SPINAL_LOOP_LOCK_MEMORY, options.on_release = stop_at_the_third, options.user_data = &loop;
+    OK(spinal_instance_write(robot, POSITION, &input, 0));
+    OK(spinal_loop_create(robot, &options, &loop));
+    OK(spinal_loop_run(loop));
+    OK(spinal_loop_get_statistics(loop, &statistics));
+    CHECK(statistics.ticks == 3);
+    OK(spinal_loop_get_real_time(loop, &info));
+    CHECK(info.priority == SPINAL_SETTING_NOT_ASKED);
+
+    // The report agrees with the kernel, whether or not this user may lock memory.
+    char line[256];
+    long locked_kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status) && sscanf(line, "VmLck: %ld", &locked_kib) != 1) {}
+    fclose(status);
+    CHECK(info.locked_memory == (locked_kib ? SPINAL_SETTING_APPLIED : SPINAL_SETTING_REFUSED));
+    SAYS(info.explanation, locked_kib ? "" : "memlock");
+    spinal_loop_free(loop);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 4);
     OK(spinal_pipeline_load(argv[1], NULL, &probe));
@@ -152,5 +261,8 @@ int main(int argc, char **argv) {
     CHECK(allocator_calls > 10);
     on_its_own_thread(argv[3]);
     in_lock_step();
+    each_guard_latches_with_its_own_cause();
+    on_triggers();
+    on_this_thread_with_locked_memory();
     return 0;
 }

@@ -71,6 +71,23 @@ fn the_repositorys_pipelines_survive_damage() {
 }
 
 #[test]
+fn traces_survive_damage() {
+    let temp = tempfile::NamedTempFile::new().unwrap();
+    for folder in ["tiny", "warp_robot", "quadruped"].map(common::data) {
+        let (pipeline, whole) =
+            (native().load(&folder).unwrap(), std::fs::read(folder.join("trace.safetensors")).unwrap());
+        for seed in 0..200 {
+            let mut trace = whole.clone();
+            damage(&mut trace, &mut fastrand::Rng::with_seed(seed));
+            std::fs::write(&temp, trace).unwrap();
+            if let Err(error) = pipeline.verify(Some(temp.path()), Default::default()) {
+                assert_ne!(error.status(), Status::Internal, "{} with seed {seed}: {error}", folder.display());
+            }
+        }
+    }
+}
+
+#[test]
 fn the_corpus_survives_damage() {
     let Some(corpus) = common::corpus() else { return };
     assert_survives(["bundles", "policies"].iter().flat_map(|part| common::folders(&corpus.join(part))).collect(), 12);

@@ -50,6 +50,9 @@ OTHER = {
     "unknown_attribute": "(float[2] x) => (float[2] y) { y = Relu<ceiling=6.0>(x) }",
     "recursive": """(float[2] x) => (float[2] y) { y = local.Again(x) }
         <domain: "local", opset_import: ["local" : 1]> Again(x) => (y) { y = local.Again(x) }""",
+    "vast_tick": """(float[1] x) => (float[?] y) <int64[1] size = {100000000}> { y = Expand(x, size) }""",
+    "long_recurrence": """(float[300000,1,1] x) => (float[?,1,1,1] y) <float[1,1,1] w = {1}> {
+        y = RNN<hidden_size=1>(x, w, w) }""",
     "lookup": """(int64[1] i, int64[1] d) => (float[1] y, int64[1] q) <float[3] table = {10, 20, 30}> {
         y = Gather(table, i)  q = Div(i, d) }""",
     "accumulate": """(float[batch,2] x, float[1,batch,2] h_in) => (float[1,batch,2] h_out) { h_out = Add(h_in, x) }""",

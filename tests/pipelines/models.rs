@@ -57,9 +57,21 @@ fn what_is_not_understood_is_refused_by_name() {
         ("varying_output", Status::Unsupported, &["NonZero", "depends on the inputs"]),
         ("varying_input", Status::Unsupported, &["'x'", "'steps'", "fixed shapes"]),
         ("recursive", Status::LimitExceeded, &["call themselves"]),
+        ("vast_tick", Status::LimitExceeded, &["256 MiB of working memory"]),
+        ("long_recurrence", Status::LimitExceeded, &["500000"]),
     ] {
         let Some(result) = load(native(), name) else { return };
         assert_refused(result, status, words);
+    }
+}
+
+#[test]
+fn a_file_past_its_limit_is_refused_unread() {
+    for (name, bytes, limit) in [("model.onnx", 2 << 30, "2048 MiB"), ("robot.yaml", 4 << 20, "4 MiB")] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(name);
+        std::fs::File::create(&path).unwrap().set_len(bytes + 1).unwrap();
+        assert_refused(native().load(path), Status::LimitExceeded, &[name, limit]);
     }
 }
 
