@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use pulp::Simd;
 
-use super::isa::{Entry, Isa, Kernel, load, portable, store};
+use super::isa::{Entry, Isa, Kernel, Vectors, load, portable, store};
 use super::map::Call;
 use super::memory::{Address, Frame, Linker};
 use super::scalar_math::{Number, with_number};
@@ -62,17 +62,17 @@ impl Multiplier {
         };
         let left = link(product.left, [batch, rows, depth]);
 
+        let Vectors { lanes, registers } = isa.vectors();
         // One row needs many vectors in flight to keep the multipliers busy; several rows share what the registers hold.
-        let widths: &[usize] = match (rows, isa.vectors().registers) {
+        let widths: &[usize] = match (rows, registers) {
             (1, _) => &[8, 4, 2, 1],
             (_, 32..) => &[3, 2, 1],
             _ => &[2, 1],
         };
-        let mut panels =
-            if dtype == DType::F32 { cut_into_panels(columns, widths, isa.vectors().lanes) } else { Vec::new() };
+        let mut panels = if dtype == DType::F32 { cut_into_panels(columns, widths, lanes) } else { Vec::new() };
         let right = match product.right.at {
             Place::Constant { index, offset } if dtype == DType::F32 => {
-                let matrix_len = lay_out_packed(&mut panels, depth, isa.vectors().lanes);
+                let matrix_len = lay_out_packed(&mut panels, depth, lanes);
                 let matrices = if product.right.strides[0] == 0 { 1 } else { batch };
                 let at = *packed.entry((product.right, [matrices, depth, columns, widths[0]])).or_insert_with(|| {
                     let source = Matrix { at: &linker.constant(index)[offset..], strides: product.right.strides };

@@ -87,7 +87,6 @@ impl<F: BinaryVector> Kernel for FoldVectors<F> {
             unsafe {
                 let from = frame.at::<f32>(arguments.from).add(block * len * inner);
                 let to = frame.at::<f32>(arguments.to).add(block * inner);
-
                 for column in (0..inner).step_by(lanes) {
                     let total = fold_strided::<S, F>(simd, from.add(column), len, inner);
                     if column + lanes <= inner {

@@ -3,7 +3,7 @@
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
 use crate::graph::{Binary, Comparison, Function, Op, Operand, Unary, Value};
-use crate::tensor::DType;
+use crate::tensor::{DType, Scalar};
 
 macro_rules! shorthands {
     ($($name:ident $op:ident),*) => {$(
@@ -81,9 +81,13 @@ impl Value {
         map(Function::Select, chosen.dtype, &[self, chosen, otherwise])
     }
 
+    pub fn equals(&self, number: impl Scalar) -> Result<Self> {
+        self.compare(Comparison::Equal, &self.scalar(number)?)
+    }
+
     /// True where the element is zero or false.
     pub fn not(&self) -> Result<Self> {
-        self.compare(Comparison::Equal, &self.scalar(0)?)
+        self.equals(0)
     }
 
     pub fn invert_bits(&self) -> Result<Self> {
@@ -92,6 +96,10 @@ impl Value {
 
     pub fn is_nan(&self) -> Result<Self> {
         self.compare(Comparison::NotEqual, self)
+    }
+
+    pub fn is_finite(&self) -> Result<Self> {
+        self.unary(Unary::Abs)?.less(&self.scalar(f64::INFINITY)?)
     }
 
     pub fn times(&self, factor: f64) -> Result<Self> {

@@ -62,7 +62,7 @@ impl Value {
         let x = if self.dtype.is_float() { self.widened()? } else { self.cast(crate::tensor::DType::F64)? };
         // An infinite maximum would be subtracted from itself.
         let peak = x.reduce(Binary::Max, axes)?;
-        let shift = peak.unary(Unary::Abs)?.less(&x.scalar(f64::INFINITY)?)?.select(&peak, &x.scalar(0)?)?;
+        let shift = peak.is_finite()?.select(&peak, &x.scalar(0)?)?;
         x.sub(&shift)?.unary(Unary::Exp)?.sum(axes)?.unary(Unary::Log)?.add(&shift)?.cast(self.dtype)
     }
 

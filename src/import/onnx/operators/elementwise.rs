@@ -147,7 +147,7 @@ fn is_infinite(call: &Call) -> Result<Value> {
     let mut found = call.graph.filled(DType::Bool, x.shape(), 0)?;
     for (name, infinity) in [("detect_negative", f64::NEG_INFINITY), ("detect_positive", f64::INFINITY)] {
         if call.flag(name, true) {
-            found = found.binary(Binary::Or, &x.compare(Comparison::Equal, &x.scalar(infinity)?)?)?;
+            found = found.binary(Binary::Or, &x.equals(infinity)?)?;
         }
     }
     Ok(found)

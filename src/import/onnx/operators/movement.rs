@@ -3,8 +3,8 @@
 use super::Lowering::{One, Sequence, Several};
 use super::{Call, Table};
 use crate::error::{Result, bail};
+use crate::graph::Value;
 use crate::graph::ops::{self, Padding, fits};
-use crate::graph::{Comparison, Value};
 use crate::import::onnx::call::{axes, lengths, required};
 use crate::import::onnx::tensors;
 use crate::tensor::DType;
@@ -81,7 +81,7 @@ fn eye_like(call: &Call) -> Result<Value> {
     fits!(like.rank() == 2, "{like} is not a matrix");
     let ahead = call.graph.positions(like.shape()[1], 1)?.sub(&call.graph.positions(like.shape()[0], 2)?)?;
     let dtype = call.optional_int("dtype").map_or(Ok(like.dtype), tensors::dtype)?;
-    ahead.compare(Comparison::Equal, &ahead.scalar(call.int("k", 0))?)?.cast(dtype)
+    ahead.equals(call.int("k", 0))?.cast(dtype)
 }
 
 fn shape(call: &Call) -> Result<Value> {

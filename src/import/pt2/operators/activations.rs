@@ -1,7 +1,7 @@
 //! Activations, and dropout outside training.
 
 use super::Lowering::{One, Several, View};
-use super::elementwise::{at_most, equals, unary};
+use super::elementwise::{at_most, unary};
 use super::{Call, Table};
 use crate::error::{Result, bail, ensure};
 use crate::graph::{Binary, Unary, Value};
@@ -122,5 +122,5 @@ fn softmax_axis(call: &Call) -> Result<Vec<usize>> {
 /// Gives zeros where every score is masked.
 fn safe_softmax(call: &Call) -> Result<Value> {
     let (x, axis) = (call.operand(0)?, softmax_axis(call)?);
-    equals(&x.reduce(Binary::Max, &axis)?, f64::NEG_INFINITY)?.select(&x.scalar(0)?, &x.softmax(&axis)?)
+    x.reduce(Binary::Max, &axis)?.equals(f64::NEG_INFINITY)?.select(&x.scalar(0)?, &x.softmax(&axis)?)
 }

@@ -2,7 +2,6 @@
 
 use super::Lowering::{One, Several};
 use super::activations::refuse_training;
-use super::elementwise::equals;
 use super::{Call, Table};
 use crate::error::Result;
 use crate::graph::ops::{Attention, fits};
@@ -31,7 +30,7 @@ fn attention(call: &Call) -> Result<Value> {
     // A query that may see no key gives zeros, and not NaN.
     let Some(mask) = mask else { return Ok(output) };
     let hidden = if mask.dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-    let is_blind = equals(&mask.reduce(Binary::Max, &[mask.axis(-1)?])?, hidden)?;
+    let is_blind = mask.reduce(Binary::Max, &[mask.axis(-1)?])?.equals(hidden)?;
     match is_blind.constant::<Bool>()? {
         Some(known) if known.iter().all(|is_blind| is_blind.0 == 0) => Ok(output),
         _ => is_blind.select(&output.scalar(0)?, &output),

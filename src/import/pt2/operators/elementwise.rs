@@ -110,10 +110,10 @@ pub(super) const TABLE: Table = &[
     ("ge greater_equal _operator.ge", One(|call| call.promoted_pair().and_then(|(x, y)| at_most(&y, &x)))),
     ("isclose", One(is_close)),
     ("isnan", One(|call| call.input()?.is_nan())),
-    ("isfinite", One(|call| is_finite(&floating(call.input()?)?))),
-    ("isinf", One(|call| equals(&floating(call.input()?)?.unary(Unary::Abs)?, f64::INFINITY))),
-    ("isposinf", One(|call| equals(&floating(call.input()?)?, f64::INFINITY))),
-    ("isneginf", One(|call| equals(&floating(call.input()?)?, f64::NEG_INFINITY))),
+    ("isfinite", One(|call| floating(call.input()?)?.is_finite())),
+    ("isinf", One(|call| floating(call.input()?)?.unary(Unary::Abs)?.equals(f64::INFINITY))),
+    ("isposinf", One(|call| floating(call.input()?)?.equals(f64::INFINITY))),
+    ("isneginf", One(|call| floating(call.input()?)?.equals(f64::NEG_INFINITY))),
     ("signbit", One(|call| is_negative(&floating(call.input()?)?))),
     ("nan_to_num", One(nan_to_num)),
     ("where torch.sym_ite", One(|call| choose(call, 0, 1, 2))),
@@ -129,16 +129,8 @@ pub(super) fn at_most(x: &Value, limit: &Value) -> Result<Value> {
     x.compare(Comparison::LessOrEqual, limit)
 }
 
-pub(super) fn equals(x: &Value, number: f64) -> Result<Value> {
-    x.compare(Comparison::Equal, &x.scalar(number)?)
-}
-
 fn floating(x: &Value) -> Result<Value> {
     if x.dtype.is_float() { x.widened() } else { x.cast(DType::F32) }
-}
-
-fn is_finite(x: &Value) -> Result<Value> {
-    x.unary(Unary::Abs)?.less(&x.scalar(f64::INFINITY)?)
 }
 
 /// True for -0 too, whose reciprocal is negative.
@@ -186,7 +178,7 @@ fn divide(call: &Call, rounding: &str) -> Result<Value> {
             // As Python does it: the floor of a rounded quotient can be one too high.
             let exact = x.sub(&x.binary(Binary::Mod, &y)?)?.div(&y)?.unary(Unary::Round)?;
             if x.dtype.is_float() {
-                is_finite(&exact)?.select(&exact, &x.div(&y)?.unary(Unary::Floor)?)
+                exact.is_finite()?.select(&exact, &x.div(&y)?.unary(Unary::Floor)?)
             } else {
                 Ok(exact)
             }
@@ -260,7 +252,7 @@ fn is_close(call: &Call) -> Result<Value> {
     let (x, y) = (floating(&x)?, floating(&y)?);
     let error = x.sub(&y)?.unary(Unary::Abs)?;
     let allowed = y.unary(Unary::Abs)?.times(call.float("rtol", 1e-5)?)?.plus(call.float("atol", 1e-8)?)?;
-    at_most(&error, &allowed)?.binary(Binary::And, &is_finite(&error)?)?.binary(Binary::Or, &close)
+    at_most(&error, &allowed)?.binary(Binary::And, &error.is_finite()?)?.binary(Binary::Or, &close)
 }
 
 fn nan_to_num(call: &Call) -> Result<Value> {
@@ -274,6 +266,6 @@ fn nan_to_num(call: &Call) -> Result<Value> {
     let x = call.operand(0)?;
     let replacement = |name, default| x.scalar(call.float(name, default)?);
     let replaced = without_nan(&x, &replacement("nan", 0.0)?)?;
-    let replaced = equals(&x, f64::INFINITY)?.select(&replacement("posinf", largest)?, &replaced)?;
-    equals(&x, f64::NEG_INFINITY)?.select(&replacement("neginf", -largest)?, &replaced)
+    let replaced = x.equals(f64::INFINITY)?.select(&replacement("posinf", largest)?, &replaced)?;
+    x.equals(f64::NEG_INFINITY)?.select(&replacement("neginf", -largest)?, &replaced)
 }
