@@ -2,6 +2,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::path::Path;
+
+use spinal::{Instance, Pipeline, Trace};
 
 thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
 
@@ -30,6 +33,17 @@ pub fn assert_none_during<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     assert_eq!(COUNT.get() - before, 0, "allocations");
     result
+}
+
+/// Runs every tick of a trace on a new instance.
+#[track_caller]
+#[allow(dead_code, reason = "not every test program has traces")]
+pub fn assert_none_in_ticks(pipeline: &Pipeline, trace: &Path) {
+    let (trace, mut instance) = (Trace::load(pipeline, trace).unwrap(), Instance::new(pipeline).unwrap());
+    for tick in 0..trace.ticks() {
+        trace.feed(tick, &mut instance).unwrap();
+        assert_none_during(|| instance.step()).unwrap();
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spinal::{Instance, LoadOptions, Status, Trace};
+use spinal::{LoadOptions, Status};
 
 use crate::{allocations, assert_refused, assert_verifies, common, inspect, native};
 
@@ -22,12 +22,7 @@ pub fn networks() -> Option<Vec<PathBuf>> {
 fn assert_verifies_without_allocating(folder: &Path) {
     let pipeline = assert_verifies(&native(), folder);
     assert!(pipeline.is_real_time());
-    let trace = Trace::load(&pipeline, folder.join("trace.safetensors")).unwrap();
-    let mut instance = Instance::new(&pipeline).unwrap();
-    for tick in 0..2 {
-        trace.feed(tick, &mut instance).unwrap();
-        allocations::assert_none_during(|| instance.step()).unwrap();
-    }
+    allocations::assert_none_in_ticks(&pipeline, &folder.join("trace.safetensors"));
 }
 
 #[test]

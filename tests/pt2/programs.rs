@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spinal::{Engine, Instance, LoadOptions, Pipeline, Status, Tolerance, Trace};
+use spinal::{Engine, Instance, LoadOptions, Pipeline, Status, Tolerance};
 
 use crate::{allocations, common};
 
@@ -24,9 +24,7 @@ pub fn fixtures() -> Vec<PathBuf> {
 pub fn assert_reproduces(pipeline: &Pipeline, trace: &Path) {
     let report = pipeline.verify(Some(trace), Tolerance::default()).unwrap();
     assert!(report.passed() && report.notes.is_empty(), "{}: {report:?}", trace.display());
-    let (trace, mut instance) = (Trace::load(pipeline, trace).unwrap(), Instance::new(pipeline).unwrap());
-    trace.feed(0, &mut instance).unwrap();
-    allocations::assert_none_during(|| instance.step()).unwrap();
+    allocations::assert_none_in_ticks(pipeline, trace);
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod hazards;
 
 use std::path::Path;
 
-use spinal::{Engine, Instance, LoadOptions, Tolerance, Trace};
+use spinal::{Engine, LoadOptions, Tolerance};
 
 /// Each ONNX pipeline in a folder that has a Warp segment matches its trace, and ticks without allocating.
 fn assert_all_verify(parent: &Path, at_least: usize) {
@@ -23,12 +23,7 @@ fn assert_all_verify(parent: &Path, at_least: usize) {
         assert!(report.passed(), "{}: {report:?}", folder.display());
         assert_eq!(pipeline.warnings(), [""; 0], "{}", folder.display());
 
-        let trace = Trace::load(&pipeline, folder.join("trace.safetensors")).unwrap();
-        let mut instance = Instance::new(&pipeline).unwrap();
-        for tick in 0..trace.ticks() {
-            trace.feed(tick, &mut instance).unwrap();
-            allocations::assert_none_during(|| instance.step()).unwrap();
-        }
+        allocations::assert_none_in_ticks(&pipeline, &folder.join("trace.safetensors"));
     }
 }
 
