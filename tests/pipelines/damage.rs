@@ -65,6 +65,19 @@ fn assert_survives(folders: Vec<PathBuf>, default_rounds: u64) {
     assert!(peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < 1_000_000, "the peak was {peak}");
 }
 
+fn assert_trace_survives(folder: &Path, rounds: u64) {
+    let temp = tempfile::NamedTempFile::new().unwrap();
+    let (pipeline, whole) = (native().load(folder).unwrap(), std::fs::read(folder.join("trace.safetensors")).unwrap());
+    for seed in 0..rounds {
+        let mut trace = whole.clone();
+        damage(&mut trace, &mut fastrand::Rng::with_seed(seed));
+        std::fs::write(&temp, trace).unwrap();
+        if let Err(error) = pipeline.verify(Some(temp.path()), Default::default()) {
+            assert_ne!(error.status(), Status::Internal, "{} with seed {seed}: {error}", folder.display());
+        }
+    }
+}
+
 #[test]
 fn the_repositorys_pipelines_survive_damage() {
     assert_survives(["tiny", "warp_robot", "quadruped"].map(common::data).into(), 200);
@@ -72,18 +85,8 @@ fn the_repositorys_pipelines_survive_damage() {
 
 #[test]
 fn traces_survive_damage() {
-    let temp = tempfile::NamedTempFile::new().unwrap();
-    for folder in ["tiny", "warp_robot", "quadruped"].map(common::data) {
-        let (pipeline, whole) =
-            (native().load(&folder).unwrap(), std::fs::read(folder.join("trace.safetensors")).unwrap());
-        for seed in 0..200 {
-            let mut trace = whole.clone();
-            damage(&mut trace, &mut fastrand::Rng::with_seed(seed));
-            std::fs::write(&temp, trace).unwrap();
-            if let Err(error) = pipeline.verify(Some(temp.path()), Default::default()) {
-                assert_ne!(error.status(), Status::Internal, "{} with seed {seed}: {error}", folder.display());
-            }
-        }
+    for name in ["tiny", "warp_robot", "quadruped"] {
+        assert_trace_survives(&common::data(name), 200);
     }
 }
 
@@ -91,4 +94,14 @@ fn traces_survive_damage() {
 fn the_corpus_survives_damage() {
     let Some(corpus) = common::corpus() else { return };
     assert_survives(["bundles", "policies"].iter().flat_map(|part| common::folders(&corpus.join(part))).collect(), 12);
+}
+
+#[test]
+fn the_corpus_traces_survive_damage() {
+    let Some(corpus) = common::corpus() else { return };
+    let folders = ["bundles", "policies"].iter().flat_map(|part| common::folders(&corpus.join(part)));
+    // A trace is read only for a pipeline that loads, and TorchScript does not.
+    for folder in folders.filter(|folder| !folder.ends_with("tiny_jit")) {
+        assert_trace_survives(&folder, 12);
+    }
 }
