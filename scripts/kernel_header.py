@@ -11,7 +11,7 @@ ENUMS = {
     "graph/node.rs": ["Unary", "Binary", "Comparison"],
     "instance/fault.rs": ["Cause"],
     "instance/guards.rs": ["Action"],
-    RECORDS: ["Kind", "Function", "Operand", "Reduction", "Mishap"],
+    RECORDS: ["Kind", "Function", "Operand", "Reduction", "FailureKind"],
 }
 PREAMBLE = """#pragma once
 using u8 = unsigned char;

@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::backend::cpu::Isa;
-use crate::backend::cuda::Driver;
 use crate::backend::ort;
+use crate::backend::{self, Survey};
 use crate::control::{self, Setting};
 
 /// A usual priority for a control loop: above interrupt threads, below the kernel's own watchdogs.
@@ -86,20 +86,12 @@ fn onnx_runtime(library: Option<&Path>) -> Check {
 
 fn cuda() -> Check {
     let cost = "the device `cuda` and CUDA tensors are refused; every pipeline still runs on the CPU";
-    match Driver::find().and_then(|driver| Ok((driver, driver.devices()?))) {
+    match backend::survey() {
         Err(error) => Check::refused("cuda", &error.to_string(), cost),
-        Ok((driver, devices)) if devices.is_empty() => {
-            Check::missing("cuda", "a driver, but no GPU", cost, "check nvidia-smi and CUDA_VISIBLE_DEVICES")
-                .at(driver.path())
+        Ok(Survey { path, devices, .. }) if devices.is_empty() => {
+            Check::missing("cuda", "a driver, but no GPU", cost, "check nvidia-smi and CUDA_VISIBLE_DEVICES").at(path)
         }
-        Ok((driver, devices)) => {
-            let details = devices.iter().enumerate().map(|(ordinal, device)| {
-                let (capability, mebibytes) = (device.compute_capability, device.memory_bytes >> 20);
-                format!("cuda:{ordinal}: {}, compute capability {capability}, {mebibytes} MiB", device.name)
-            });
-            let found = format!("driver for CUDA {}, PTX up to {}", driver.version, driver.ptx_version());
-            Check { details: details.collect(), ..Check::present("cuda", found).at(driver.path()) }
-        }
+        Ok(Survey { driver, path, devices }) => Check { details: devices, ..Check::present("cuda", driver).at(path) },
     }
 }
 

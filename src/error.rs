@@ -1,6 +1,8 @@
 //! Statuses, and the error that set-up calls return.
 
+use std::any::Any;
 use std::fmt::{self, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Why a call failed. The numbers are those of `spinal_status` in C, and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -145,6 +147,28 @@ macro_rules! require {
 }
 
 pub(crate) use {bail, ensure, error, require};
+
+/// The text of a panic that was caught.
+pub(crate) struct Panic(Box<dyn Any + Send>);
+
+/// The one guard against panics. Whoever calls it decides what becomes of the state that `work` was changing.
+#[inline]
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, Panic> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(Panic)
+}
+
+impl Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.0.downcast_ref::<String>().map(String::as_str).or(self.0.downcast_ref::<&str>().copied());
+        write!(f, "a defect in Spinal or in a callback, which is worth reporting: {}", text.unwrap_or("a panic"))
+    }
+}
+
+impl From<Panic> for Error {
+    fn from(panic: Panic) -> Self {
+        Self::new(Status::Internal, panic.to_string())
+    }
+}
 
 /// Says where an error happened, outermost place first: `robot.yaml: node 'policy': ...`.
 pub(crate) trait Context<T> {

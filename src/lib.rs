@@ -7,6 +7,7 @@ mod control;
 mod doctor;
 mod error;
 mod ffi;
+mod float_mode;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod graph;
@@ -15,9 +16,12 @@ mod instance;
 mod limits;
 mod pipeline;
 mod plan;
+mod probes;
 mod ptx;
+mod sync;
 mod telemetry;
 mod tensor;
+mod threads;
 mod trace;
 mod warp;
 

@@ -27,21 +27,21 @@ static Command *delay(DelayLine *line, const Command *command) {
 typedef struct {
     int64_t period;
     bool is_lost, is_nan;
-} Mishaps;
+} SensorFaults;
 
-static void send_sensors(const Options *options, Robot *robot, Controller *controller, Mishaps *mishaps,
+static void send_sensors(const Options *options, Robot *robot, Controller *controller, SensorFaults *faults,
                          int64_t time_ns) {
     // A period's data is all that its tick could latch: what follows the last latch, up to its own.
     int64_t period = (time_ns + controller->period_ns - 1) / controller->period_ns;
-    if (period != mishaps->period) {
-        mishaps->period = period;
-        mishaps->is_lost = drand48() < options->dropouts;
-        mishaps->is_nan = drand48() < options->nan;
+    if (period != faults->period) {
+        faults->period = period;
+        faults->is_lost = drand48() < options->dropouts;
+        faults->is_nan = drand48() < options->nan;
     }
-    if (mishaps->is_lost) return;
+    if (faults->is_lost) return;
 
     robot_sense(robot);
-    if (mishaps->is_nan) {
+    if (faults->is_nan) {
         for (int quantity = POSITION; quantity <= EFFORT; quantity++) {
             mju_fill(robot->joint_state[quantity], NAN, robot->joint_count);
         }
@@ -66,7 +66,7 @@ static Outcome simulate(const Options *options, Robot *robot, Controller *contro
     const int64_t step_ns = llround(fmax(robot->model->opt.timestep * 1e9, 1)), end_ns = options->seconds * 1e9;
     DelayLine line = {.width = QUANTITIES * robot->joint_count, .delay = llround(options->delay_ms * 1e6 / step_ns)};
     line.ring = allocate((line.delay + 1) * line.width, sizeof *line.ring);
-    Mishaps mishaps = {.period = -1};
+    SensorFaults faults = {.period = -1};
     srand48((long)options->seed);
 
     const double *base = robot_base_position(robot), start[3] = {base[0], base[1], base[2]};
@@ -77,7 +77,7 @@ static Outcome simulate(const Options *options, Robot *robot, Controller *contro
     check(spinal_loop_start(controller->loop));
     check(spinal_loop_now(controller->loop, &start_ns));
     for (time_ns = 0; time_ns < end_ns && !outcome.has_fallen; time_ns += step_ns) {
-        send_sensors(options, robot, controller, &mishaps, time_ns);
+        send_sensors(options, robot, controller, &faults, time_ns);
         // In lock-step, a tick that is due at this instant runs now.
         if (!options->real_time) check(spinal_loop_advance(controller->loop, 0));
         // With any other status the outputs are new or held, and the drives follow them.

@@ -1,14 +1,16 @@
 //! A latest-value mailbox between two threads: a triple buffer. Both ends are wait-free, and no value is torn.
 
-use super::sync::{Arc, AtomicU8, Ordering, UnsafeCell};
+use crossbeam::utils::CachePadded;
+
+use crate::sync::{Arc, AtomicU8, Ordering, UnsafeCell};
 
 /// Set in `middle` while its slot holds a value that the receiver has not taken.
 const FRESH: u8 = 4;
 
 /// At every moment the sender owns one slot, the receiver another, and `middle` names the third.
 struct Shared<T> {
-    slots: [UnsafeCell<T>; 3],
-    middle: AtomicU8,
+    slots: [CachePadded<UnsafeCell<T>>; 3],
+    middle: CachePadded<AtomicU8>,
 }
 
 // SAFETY: a slot is used only by the end that owns it, and changes hands through `middle`.
@@ -25,8 +27,10 @@ pub struct Receiver<T> {
 }
 
 pub fn mailbox<T>(empty: impl Fn() -> T) -> (Sender<T>, Receiver<T>) {
-    let shared =
-        Arc::new(Shared { slots: std::array::from_fn(|_| UnsafeCell::new(empty())), middle: AtomicU8::new(1) });
+    let shared = Arc::new(Shared {
+        slots: std::array::from_fn(|_| UnsafeCell::new(empty()).into()),
+        middle: AtomicU8::new(1).into(),
+    });
     (Sender { shared: Arc::clone(&shared), slot: 0 }, Receiver { shared, slot: 2 })
 }
 

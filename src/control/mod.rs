@@ -12,7 +12,6 @@ mod real_time;
 mod requests;
 mod setup;
 mod statistics;
-mod sync;
 mod ticker;
 mod writer;
 
@@ -30,13 +29,13 @@ pub use self::options::LoopOptions;
 pub(crate) use self::options::Schedule;
 use self::queue::{Answer, Queue};
 pub use self::reader::{Reader, Sampling};
-use self::real_time::Wishes;
+use self::real_time::RealTimeOptions;
 pub use self::real_time::{RealTimeReport, Setting};
 pub(crate) use self::real_time::{try_locking, try_priority};
 use self::requests::{Command, QUEUE_LENGTH};
 pub use self::requests::{Request, Ticket};
 use self::setup::Setup;
-use self::statistics::Meters;
+use self::statistics::Counters;
 pub use self::statistics::Statistics;
 use self::ticker::Ticker;
 pub use self::writer::Writer;
@@ -52,7 +51,7 @@ struct Shared {
     pipeline: Pipeline,
     schedule: Schedule,
     time: Time,
-    meters: Meters,
+    counters: Counters,
     bell: Bell,
     stops: AtomicBool,
     /// When the trigger that waits was given.
@@ -77,7 +76,7 @@ pub struct Loop {
     shared: Arc<Shared>,
     engine: Arc<Engine>,
     requests: Arc<Queue<Command, QUEUE_LENGTH>>,
-    wishes: Wishes,
+    real_time: RealTimeOptions,
     setup: Mutex<Setup>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
@@ -98,11 +97,11 @@ impl Drop for Running {
 
 impl Running {
     /// Applies the real-time settings, says how that went, and runs unless that is a failure.
-    fn drive(self, wishes: &Wishes, announce: impl FnOnce(Result<Vec<String>>)) {
-        let (report, _earlier) = wishes.apply();
+    fn drive(self, real_time: &RealTimeOptions, announce: impl FnOnce(Result<Vec<String>>)) {
+        let (report, _earlier) = real_time.apply();
         let refusals: Vec<String> = report.refusals().into_iter().map(String::from).collect();
         *lock(&self.0.report) = report;
-        if wishes.is_required && !refusals.is_empty() {
+        if real_time.is_required && !refusals.is_empty() {
             drop(self);
             return announce(Err(error!(PermissionDenied, "{}", refusals.join("; "))));
         }
@@ -144,7 +143,7 @@ impl Loop {
             pipeline: instance.pipeline().clone(),
             schedule,
             time: Time::new(options.clock),
-            meters: Meters::default(),
+            counters: Counters::default(),
             bell: Bell::default(),
             stops: AtomicBool::new(false),
             trigger_time: AtomicI64::new(NOT_TRIGGERED),
@@ -155,7 +154,7 @@ impl Loop {
         let setup = Mutex::new(Setup::new(&instance));
         let ticker = Mutex::new(Ticker::new(Arc::clone(&shared), instance, callbacks, server));
         let engine = Arc::new(Engine { ticker, is_running: AtomicBool::new(false), report: Mutex::default() });
-        Self { shared, engine, requests, wishes: options.wishes.clone(), setup, thread: Mutex::default() }
+        Self { shared, engine, requests, real_time: options.real_time.clone(), setup, thread: Mutex::default() }
     }
 
     /// The pipeline that it was created with.
@@ -178,7 +177,7 @@ impl Loop {
         if self.shared.time.clock == Clock::Manual {
             return Ok(());
         }
-        let (running, wishes) = (self.claim()?, self.wishes.clone());
+        let (running, real_time) = (self.claim()?, self.real_time.clone());
         // An earlier thread may have stopped itself.
         self.stop();
         self.shared.stops.store(false, Ordering::Relaxed);
@@ -186,7 +185,7 @@ impl Loop {
         // find.
         let started = Arc::new(OnceLock::new());
         let theirs = Arc::clone(&started);
-        let drive = move || running.drive(&wishes, move |outcome| drop(theirs.set(outcome)));
+        let drive = move || running.drive(&real_time, move |outcome| drop(theirs.set(outcome)));
         let thread = thread::Builder::new().name("spinal-loop".into()).spawn(drive);
         *lock(&self.thread) =
             Some(thread.map_err(|cause| error!(LimitExceeded, "cannot start the loop's thread: {cause}"))?);
@@ -202,7 +201,7 @@ impl Loop {
             "on the caller's clock, advance the loop instead"
         );
         let mut result = Ok(());
-        self.claim()?.drive(&self.wishes, |outcome| result = outcome.map(warn_of));
+        self.claim()?.drive(&self.real_time, |outcome| result = outcome.map(warn_of));
         result
     }
 
@@ -299,7 +298,7 @@ impl Loop {
 
     /// Its figures so far. Real-time, at some tens of microseconds.
     pub fn statistics(&self) -> Statistics {
-        self.shared.meters.read()
+        self.shared.counters.read()
     }
 
     /// Stops the loop, and hands back the instance that it last ran.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::real_time::Wishes;
+use super::real_time::RealTimeOptions;
 use crate::error::{Result, ensure, error};
 use crate::instance::nanoseconds;
 use crate::pipeline::Pipeline;
@@ -20,7 +20,7 @@ pub struct LoopOptions {
     epoch_ns: Option<i64>,
     is_triggered: bool,
     pub(super) clock: Clock,
-    pub(super) wishes: Wishes,
+    pub(super) real_time: RealTimeOptions,
 }
 
 /// The options, resolved. Times are in nanoseconds.
@@ -73,30 +73,30 @@ impl LoopOptions {
 
     /// Runs under SCHED_FIFO at this priority, from 1 to 99.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.wishes.priority = Some(priority);
+        self.real_time.priority = Some(priority);
         self
     }
 
     /// Keeps the loop's thread on these CPUs.
     pub fn cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
-        self.wishes.cpus = cpus.into_iter().collect();
+        self.real_time.cpus = cpus.into_iter().collect();
         self
     }
 
     /// Locks the whole process's memory, present and future, into RAM. It stays locked after the loop.
     pub fn lock_memory(mut self, locks: bool) -> Self {
-        self.wishes.locks_memory = locks;
+        self.real_time.locks_memory = locks;
         self
     }
 
     /// Makes it an error, and not a warning, if the priority, the CPUs or locked memory are refused.
     pub fn require_real_time(mut self, is_required: bool) -> Self {
-        self.wishes.is_required = is_required;
+        self.real_time.is_required = is_required;
         self
     }
 
     pub(crate) fn schedule(&self, pipeline: &Pipeline) -> Result<Schedule> {
-        self.wishes.check()?;
+        self.real_time.check()?;
         let period = self.period.map(nanoseconds).or(pipeline.period_ns());
         let (latency, lead) = (nanoseconds(self.latency), self.lead.map(nanoseconds));
         let show = |nanoseconds: i64| Duration::from_nanos(nanoseconds as u64);

@@ -79,7 +79,7 @@ impl Ticker {
             least = least.min(took);
             (now, cost) = (now + took, took.min(2 * least));
         }
-        self.shared.meters.warming_ns.add((until - start) as u64);
+        self.shared.counters.warming_ns.add((until - start) as u64);
         while monotonic_ns() < until {}
     }
 

@@ -2,7 +2,9 @@
 //!
 //! Nobody waits for anybody. A requester that is preempted midway only delays the requests behind its own.
 
-use super::sync::{Arc, AtomicU64, Ordering, UnsafeCell};
+use crossbeam::utils::CachePadded;
+
+use crate::sync::{Arc, AtomicU64, Ordering, UnsafeCell};
 
 /// For the ticket `t` that maps to it, `stamp` is `t` while the slot is free, `t + 1` once it holds the request, and
 /// `t + N`, which frees it for the next lap, once it holds the answer.
@@ -14,7 +16,7 @@ struct Slot<T> {
 
 pub struct Queue<T, const N: usize> {
     slots: [Slot<T>; N],
-    next_ticket: AtomicU64,
+    next_ticket: CachePadded<AtomicU64>,
 }
 
 // SAFETY: a slot's request is used only by the one thread that its stamp and `next_ticket` entitle.
@@ -39,7 +41,7 @@ pub enum Answer {
 pub fn queue<T, const N: usize>() -> (Arc<Queue<T, N>>, Server<T, N>) {
     let slot =
         |index| Slot { stamp: AtomicU64::new(index as u64), request: UnsafeCell::new(None), answer: AtomicU64::new(0) };
-    let queue = Arc::new(Queue { slots: std::array::from_fn(slot), next_ticket: AtomicU64::new(0) });
+    let queue = Arc::new(Queue { slots: std::array::from_fn(slot), next_ticket: AtomicU64::new(0).into() });
     (Arc::clone(&queue), Server { queue, ticket: 0 })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Shared;
 use super::frame::{Frame, Reading};
 use super::mailbox::{Receiver, Sender, mailbox};
-use crate::backend::cuda::{Call, Output};
+use crate::backend::{DeviceError, Output};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status, require};
 use crate::instance::{Mapping, Packing, Rows, Side, nanoseconds};
@@ -208,7 +208,7 @@ impl Reader {
         self.receiver.receive();
     }
 
-    fn explain(&mut self, reading: Reading, stored: Call<()>) -> Reading {
+    fn explain(&mut self, reading: Reading, stored: Result<(), DeviceError>) -> Reading {
         if let Err(cause) = stored {
             return Reading { status: Err(cause.explain(&mut self.message)), ..reading };
         }

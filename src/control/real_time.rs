@@ -27,7 +27,7 @@ pub struct RealTimeReport {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wishes {
+pub(super) struct RealTimeOptions {
     pub priority: Option<i32>,
     pub cpus: Vec<usize>,
     pub locks_memory: bool,
@@ -41,7 +41,7 @@ pub(super) struct Earlier {
     timer_slack: i32,
 }
 
-impl Wishes {
+impl RealTimeOptions {
     pub fn check(&self) -> Result<()> {
         if let Some(priority) = self.priority {
             ensure!((1..=99).contains(&priority), InvalidArgument, "the priority is {priority}, not 1 to 99");
@@ -52,7 +52,7 @@ impl Wishes {
         Ok(())
     }
 
-    /// Applies the wishes to the calling thread.
+    /// Applies the real_time to the calling thread.
     pub fn apply(&self) -> (RealTimeReport, Earlier) {
         // SAFETY: these calls take only numbers. Slack would let the kernel add 50 µs to every sleep.
         let timer_slack = unsafe {
@@ -101,7 +101,7 @@ impl RealTimeReport {
 
 /// Whether the calling thread may have a SCHED_FIFO priority. It does not keep it.
 pub(crate) fn try_priority(priority: i32) -> Setting {
-    Wishes { priority: Some(priority), ..Wishes::default() }.apply().0.priority
+    RealTimeOptions { priority: Some(priority), ..RealTimeOptions::default() }.apply().0.priority
 }
 
 /// Whether the process may lock that much more memory. None is touched, or stays locked.

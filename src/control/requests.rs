@@ -7,7 +7,7 @@ use super::reader::Outbox;
 use super::ticker::Ticker;
 use super::writer::Inbox;
 use crate::error::Status;
-use crate::instance::{Armed, Instance};
+use crate::instance::{ActiveGuards, Instance};
 use crate::telemetry::record::Kind;
 
 /// How many requests may wait, and how many keep their acknowledgements.
@@ -37,14 +37,14 @@ pub(super) enum Command {
     Request(Request),
     /// The requester keeps a second reference, so the loop's thread frees nothing. It also stays away until the loop
     /// has dropped this one, so the lock is never contended.
-    Parcel(Arc<Mutex<Parcel>>),
+    Handover(Arc<Mutex<Handover>>),
 }
 
 /// Something that the loop exchanges with what it has.
-pub(super) enum Parcel {
-    Guards(Arc<Armed>),
+pub(super) enum Handover {
+    Guards(Arc<ActiveGuards>),
     /// An instance, the guards that it is to run with, and about how many nanoseconds its tick takes.
-    Instance(Box<Instance>, Arc<Armed>, i64),
+    Instance(Box<Instance>, Arc<ActiveGuards>, i64),
     Writer(Option<Inbox>),
     /// A place among the readers, its new holder, and empty places enough to include it.
     Reader(usize, Option<Outbox>, Vec<Option<Outbox>>),
@@ -60,7 +60,9 @@ impl Ticker {
             self.instance.set_time(Some(self.shared.time.now()));
             let is_done = match command {
                 Command::Request(request) => self.obey(request).is_ok(),
-                Command::Parcel(parcel) => parcel.try_lock().map(|mut parcel| self.unpack(&mut parcel)).is_ok(),
+                Command::Handover(handover) => {
+                    handover.try_lock().map(|mut handover| self.unpack(&mut handover)).is_ok()
+                }
             };
             self.requests.answer(self.instance.ticks() << 1 | u64::from(is_done));
         }
@@ -89,10 +91,10 @@ impl Ticker {
         Ok(())
     }
 
-    fn unpack(&mut self, parcel: &mut Parcel) {
-        match parcel {
-            Parcel::Guards(guards) => self.instance.exchange_guards(guards),
-            Parcel::Instance(instance, guards, cost) => {
+    fn unpack(&mut self, handover: &mut Handover) {
+        match handover {
+            Handover::Guards(guards) => self.instance.exchange_guards(guards),
+            Handover::Instance(instance, guards, cost) => {
                 self.last_compute = *cost;
                 instance.set_time(Some(self.shared.time.now()));
                 instance.exchange_guards(guards);
@@ -100,7 +102,7 @@ impl Ticker {
                 swap(&mut **instance, &mut self.instance);
                 instance.set_time(None);
             }
-            Parcel::Writer(inbox) => {
+            Handover::Writer(inbox) => {
                 let place = inbox.as_ref().map_or(0, |inbox| inbox.inputs()[0]);
                 swap(&mut self.inboxes[place], inbox);
                 // A writer that has gone may have left a last set, which is older than any from the new one.
@@ -115,7 +117,7 @@ impl Ticker {
                     other.empty_into(&mut self.instance, &mut self.arrivals);
                 }
             }
-            Parcel::Reader(place, outbox, places) => {
+            Handover::Reader(place, outbox, places) => {
                 if places.len() > self.outboxes.len() {
                     places[..self.outboxes.len()].swap_with_slice(&mut self.outboxes);
                     swap(places, &mut self.outboxes);

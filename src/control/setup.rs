@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use super::requests::{Command, Parcel, QUEUE_LENGTH, Ticket};
+use super::requests::{Command, Handover, QUEUE_LENGTH, Ticket};
 use super::ticker::Phase;
 use super::{Loop, Reader, Writer, lock};
 use crate::error::{Context, Result, bail, ensure, error};
-use crate::instance::{Armed, Guards, Instance, Side, ensure_same_ports};
+use crate::instance::{ActiveGuards, Guards, Instance, Side, ensure_same_ports};
 use crate::telemetry::Collector;
 
 /// What set-up calls share. The loop's thread never looks at it.
 pub(super) struct Setup {
-    /// Parcels that were sent. Once ours is the only reference, a parcel holds what the loop gave in exchange.
-    parcels: Vec<(Ticket, Arc<Mutex<Parcel>>, Purpose)>,
+    /// Parcels that were sent. Once ours is the only reference, a handover holds what the loop gave in exchange.
+    handovers: Vec<(Ticket, Arc<Mutex<Handover>>, Purpose)>,
     /// The guards last asked for.
-    guards: Arc<Armed>,
+    guards: Arc<ActiveGuards>,
     collectors: Vec<Weak<Collector>>,
     is_bound: Vec<bool>,
     /// The lease of each input's writer, and of each reader's place.
@@ -32,7 +32,7 @@ impl Setup {
     pub fn new(instance: &Instance) -> Self {
         let inputs = instance.pipeline().inputs().len();
         Self {
-            parcels: Vec::new(),
+            handovers: Vec::new(),
             guards: Arc::clone(instance.armed()),
             collectors: vec![Arc::downgrade(&instance.collector())],
             is_bound: (0..inputs).map(|input| instance.is_bound(input)).collect(),
@@ -42,19 +42,19 @@ impl Setup {
     }
 
     fn tidy(&mut self) {
-        self.parcels.retain(|(_, parcel, purpose)| *purpose == Purpose::Swap || Arc::strong_count(parcel) > 1);
+        self.handovers.retain(|(_, handover, purpose)| *purpose == Purpose::Swap || Arc::strong_count(handover) > 1);
         self.collectors.retain(|collector| collector.strong_count() > 0);
     }
 }
 
 impl Loop {
-    /// Sends a parcel, or hands it back if the queue is full.
-    fn post(&self, setup: &mut Setup, parcel: Parcel) -> Result<Ticket, Parcel> {
+    /// Sends a handover, or hands it back if the queue is full.
+    fn post(&self, setup: &mut Setup, handover: Handover) -> Result<Ticket, Handover> {
         setup.tidy();
-        let purpose = if let Parcel::Instance(..) = parcel { Purpose::Swap } else { Purpose::Other };
-        let parcel = Arc::new(Mutex::new(parcel));
-        let Ok(ticket) = self.send(Command::Parcel(Arc::clone(&parcel))) else { return Err(open(parcel)) };
-        setup.parcels.push((ticket, parcel, purpose));
+        let purpose = if let Handover::Instance(..) = handover { Purpose::Swap } else { Purpose::Other };
+        let handover = Arc::new(Mutex::new(handover));
+        let Ok(ticket) = self.send(Command::Handover(Arc::clone(&handover))) else { return Err(open(handover)) };
+        setup.handovers.push((ticket, handover, purpose));
         Ok(ticket)
     }
 
@@ -84,7 +84,7 @@ impl Loop {
         let lease = Arc::new(());
         inputs.iter().for_each(|&input| setup.writers[input] = Arc::downgrade(&lease));
         let (writer, inbox) = Writer::new(&self.shared, inputs, lease);
-        self.post(&mut setup, Parcel::Writer(Some(inbox))).map_err(busy)?;
+        self.post(&mut setup, Handover::Writer(Some(inbox))).map_err(busy)?;
         drop(setup);
         self.serve_if_idle();
         Ok(writer)
@@ -98,7 +98,7 @@ impl Loop {
         setup.readers.resize(length, Weak::new());
         setup.readers[place] = Arc::downgrade(&lease);
         let (reader, outbox) = Reader::new(&self.shared, lease);
-        self.post(&mut setup, Parcel::Reader(place, Some(outbox), (0..length).map(|_| None).collect()))
+        self.post(&mut setup, Handover::Reader(place, Some(outbox), (0..length).map(|_| None).collect()))
             .map_err(busy)?;
         drop(setup);
         self.serve_if_idle();
@@ -109,7 +109,7 @@ impl Loop {
     pub fn set_guards(&self, guards: &Guards) -> Result<Ticket> {
         let guards = guards.arm_for_loop(self.pipeline(), self.shared.schedule.period)?;
         let mut setup = lock(&self.setup);
-        let ticket = self.post(&mut setup, Parcel::Guards(Arc::clone(&guards))).map_err(busy)?;
+        let ticket = self.post(&mut setup, Handover::Guards(Arc::clone(&guards))).map_err(busy)?;
         setup.guards = guards;
         Ok(ticket)
     }
@@ -138,8 +138,8 @@ impl Loop {
         let mut instance = Box::new(place.take().expect("it was there above"));
         let cost = instance.time_warming();
         let ticket =
-            self.post(&mut setup, Parcel::Instance(instance, Arc::clone(&guards), cost)).map_err(|parcel| {
-                *place = into_instance(parcel);
+            self.post(&mut setup, Handover::Instance(instance, Arc::clone(&guards), cost)).map_err(|handover| {
+                *place = into_instance(handover);
                 busy(())
             })?;
         setup.guards = guards;
@@ -149,11 +149,11 @@ impl Loop {
     /// Hands back the instance that a swap replaced. It fails with [`Status::Timeout`](crate::Status::Timeout) until
     /// the swap has happened. An instance that nobody reclaims is dropped with the loop.
     pub fn reclaim(&self, ticket: Ticket) -> Result<Instance> {
-        let parcels = &mut lock(&self.setup).parcels;
-        let place = parcels.iter().position(|(sent, _, purpose)| *sent == ticket && *purpose == Purpose::Swap);
+        let handovers = &mut lock(&self.setup).handovers;
+        let place = handovers.iter().position(|(sent, _, purpose)| *sent == ticket && *purpose == Purpose::Swap);
         let Some(place) = place else { bail!(InvalidArgument, "the ticket is not a swap's, or was used already") };
-        ensure!(Arc::strong_count(&parcels[place].1) == 1, Timeout, "the swap has not happened yet");
-        into_instance(open(parcels.remove(place).1)).ok_or_else(|| error!(Internal, "a swap held no instance"))
+        ensure!(Arc::strong_count(&handovers[place].1) == 1, Timeout, "the swap has not happened yet");
+        into_instance(open(handovers.remove(place).1)).ok_or_else(|| error!(Internal, "a swap held no instance"))
     }
 
     /// Delivers the ticks' log lines, and frees what the loop has finished with, on this thread.
@@ -167,13 +167,13 @@ impl Loop {
     }
 }
 
-/// Opens a parcel that the loop no longer refers to.
-fn open(parcel: Arc<Mutex<Parcel>>) -> Parcel {
-    Arc::into_inner(parcel).expect("the only reference").into_inner().unwrap_or_else(PoisonError::into_inner)
+/// Opens a handover that the loop no longer refers to.
+fn open(handover: Arc<Mutex<Handover>>) -> Handover {
+    Arc::into_inner(handover).expect("the only reference").into_inner().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn into_instance(parcel: Parcel) -> Option<Instance> {
-    if let Parcel::Instance(instance, ..) = parcel { Some(*instance) } else { None }
+fn into_instance(handover: Handover) -> Option<Instance> {
+    if let Handover::Instance(instance, ..) = handover { Some(*instance) } else { None }
 }
 
 fn busy<T>(_: T) -> crate::Error {

@@ -34,7 +34,7 @@ pub struct Statistics {
 
 /// The live figures. Only the thread that ticks writes them.
 #[derive(Default)]
-pub(super) struct Meters {
+pub(super) struct Counters {
     pub ticks: Counter,
     pub failed_ticks: Counter,
     pub missed_deadlines: Counter,
@@ -50,7 +50,7 @@ pub(super) struct Meters {
     recording_failed: Counter,
 }
 
-impl Meters {
+impl Counters {
     pub fn set_recording(&self, recording: RecordingStatistics) {
         self.written_records.set(recording.written);
         self.dropped_records.set(recording.dropped);

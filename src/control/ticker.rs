@@ -164,7 +164,7 @@ impl Ticker {
         let now = self.shared.time.now();
         let (due, overslept) = self.take_turn(now);
         let wake_delay = self.wake_delay.take();
-        wake_delay.inspect(|&delay| self.shared.meters.wake_delay.record(delay));
+        wake_delay.inspect(|&delay| self.shared.counters.wake_delay.record(delay));
         let hold = if self.is_paused { Some(Status::Paused) } else { self.gather(now).err() };
         if let Some(status) = hold {
             self.stage(Err(status), None);
@@ -193,11 +193,11 @@ impl Ticker {
         let (Some(period), Some(due)) = (self.shared.schedule.beat(), self.next_latch) else {
             // A trigger that came during the last tick counts from now.
             let triggered = self.shared.trigger_time.swap(NOT_TRIGGERED, Ordering::AcqRel);
-            self.shared.meters.skipped_periods.add(self.shared.merged_triggers.swap(0, Ordering::Relaxed));
+            self.shared.counters.skipped_periods.add(self.shared.merged_triggers.swap(0, Ordering::Relaxed));
             return (if self.wake_delay.is_some() { triggered } else { now }, false);
         };
         let skipped = (now - due).max(0) / period;
-        self.shared.meters.skipped_periods.add(skipped as u64);
+        self.shared.counters.skipped_periods.add(skipped as u64);
         self.next_latch = Some(due + (skipped + 1) * period);
         (due + skipped * period, skipped > 0)
     }
@@ -221,7 +221,7 @@ impl Ticker {
             if let (Some(Guard { bound, action }), Some(arrival)) = (guards.max_age_ns, arrival)
                 && now.saturating_sub(*arrival) > bound
             {
-                self.shared.meters.stale_inputs.add(1);
+                self.shared.counters.stale_inputs.add(1);
                 if action != Action::Clamp && objection.is_none_or(|first| !first.latches && action == Action::Latch) {
                     objection = Some(Breach::new(Cause::StaleInput, action).port(input));
                 }
@@ -257,11 +257,11 @@ impl Ticker {
         if result.is_ok() {
             self.last_compute = turn.timing.compute_ns;
         }
-        self.shared.meters.missed_deadlines.add(is_late.into());
-        self.shared.meters.failed_ticks.add(result.is_err().into());
+        self.shared.counters.missed_deadlines.add(is_late.into());
+        self.shared.counters.failed_ticks.add(result.is_err().into());
         if let (Some(period), Some(next)) = (schedule.beat(), &mut self.next_latch) {
             let skipped = periods_to_reach(done - *next, period);
-            self.shared.meters.skipped_periods.add(skipped as u64);
+            self.shared.counters.skipped_periods.add(skipped as u64);
             *next += skipped * period;
         }
         self.stage(result, Some(turn.latched));
@@ -294,12 +294,12 @@ impl Ticker {
             self.publish();
         }
 
-        let meters = &self.shared.meters;
-        meters.compute.record(turn.timing.compute_ns);
-        meters.release_error.record(turn.timing.release_error_ns);
-        meters.clamps.add(self.instance.take_clamps());
-        meters.set_recording(self.instance.recording().unwrap_or_default());
-        meters.ticks.add(1);
+        let counters = &self.shared.counters;
+        counters.compute.record(turn.timing.compute_ns);
+        counters.release_error.record(turn.timing.release_error_ns);
+        counters.clamps.add(self.instance.take_clamps());
+        counters.set_recording(self.instance.recording().unwrap_or_default());
+        counters.ticks.add(1);
     }
 
     /// Makes the frame ready to leave. `latched` is the latch time of the tick that gave `result`, if one did.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Shared;
 use super::mailbox::{Receiver, Sender, mailbox};
-use crate::backend::cuda::{Gpu, Input};
+use crate::backend::{Input, any_accelerator};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status};
 use crate::instance::{CudaSync, Instance, Mapping, Packing, Side};
@@ -128,10 +128,10 @@ impl Writer {
             let bound = self
                 .origins
                 .iter()
-                .find_map(|origin| if let Origin::Bound(source) = origin { source.gpu() } else { None });
-            let gpu = bound.cloned().map_or_else(Gpu::any, Ok);
+                .find_map(|origin| if let Origin::Bound(source) = origin { source.accelerator() } else { None });
+            let gpu = bound.map_or_else(any_accelerator, Ok);
             let gpu = gpu.map_err(|error| self.message.fail(error.status(), format_args!("{error}")))?;
-            gpu.await_producer(producer.0).map_err(|cause| cause.explain_ordering(&mut self.message))?;
+            gpu.wait_for(producer.0, &mut self.message)?;
         }
         self.commit(time)
     }

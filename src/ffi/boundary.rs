@@ -3,13 +3,12 @@
 use std::cell::{RefCell, UnsafeCell};
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::error::{Error, Message, Result, Status, ensure, error, require};
+use crate::error::{Error, Message, Panic, Result, Status, catch_panic, ensure, error, require};
 
 /// No struct will grow past this. A larger `struct_size` was never initialised.
 const MOST_STRUCT_BYTES: usize = 4096;
@@ -29,11 +28,7 @@ pub fn c_string(text: &str) -> CString {
 
 /// Guards a set-up call, whose message goes to `spinal_last_error`.
 pub fn setup(call: impl FnOnce() -> Result<()>) -> i32 {
-    let result = catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(error!(Internal, "a defect in Spinal, which is worth reporting: {}", text.unwrap_or("a panic")))
-    });
-    let Err(error) = result else { return 0 };
+    let Err(error) = catch_panic(call).unwrap_or_else(|panic| Err(panic.into())) else { return 0 };
     // A thread that is ending has nowhere to keep it.
     let _ = LAST_ERROR.try_with(|text| text.replace(c_string(&error.to_string())));
     error.status() as i32
@@ -41,7 +36,7 @@ pub fn setup(call: impl FnOnce() -> Result<()>) -> i32 {
 
 /// Guards a real-time call that has no object to leave a message in.
 pub fn silent(call: impl FnOnce(&mut Message) -> Result<(), Status>) -> i32 {
-    Status::code(catch_unwind(AssertUnwindSafe(|| call(&mut Message::default()))).unwrap_or(Err(Status::Internal)))
+    Status::code(catch_panic(|| call(&mut Message::default())).unwrap_or(Err(Status::Internal)))
 }
 
 /// Checks a pointer in a real-time call.
@@ -80,7 +75,7 @@ pub unsafe fn offer<T>(out: *mut T, value: T) {
 
 pub unsafe fn free<T>(handle: *mut T) {
     if !handle.is_null() {
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(Box::from_raw(handle))));
+        let _ = catch_panic(|| drop(Box::from_raw(handle)));
     }
 }
 
@@ -239,14 +234,18 @@ pub(super) trait Handle: Sized {
     /// Where the object's real-time calls leave their text.
     fn message(object: &mut Self::Object) -> &mut Message;
 
+    /// Deals with an object that a panic interrupted.
+    fn after_panic(object: &mut Self::Object, panic: &Panic) -> Status {
+        Self::message(object).fail(Status::Internal, format_args!("{panic}"))
+    }
+
     /// Guards a real-time call, whose message goes to the handle.
     #[inline]
     unsafe fn real_time(handle: *const Self, call: impl FnOnce(&mut Self::Object) -> Result<(), Status>) -> i32 {
         let Some(exclusive) = handle.as_ref().map(Self::exclusive) else { return Status::InvalidArgument as i32 };
         let Some(_claim) = exclusive.claim() else { return Status::Busy as i32 };
         let Some(object) = &mut *exclusive.object.get() else { return Status::InvalidArgument as i32 };
-        let result = catch_unwind(AssertUnwindSafe(|| call(object)))
-            .unwrap_or_else(|_| Err(Self::message(object).fail(Status::Internal, format_args!("a defect in Spinal"))));
+        let result = catch_panic(|| call(object)).unwrap_or_else(|panic| Err(Self::after_panic(object, &panic)));
         Status::code(result.inspect_err(|_| exclusive.keep(Self::message(object).as_str())))
     }
 

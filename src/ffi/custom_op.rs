@@ -3,7 +3,6 @@
 //! Every call goes through the function table that the host hands over, so no second ONNX Runtime is loaded.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
@@ -13,7 +12,7 @@ use ort::sys::{
 };
 
 use super::boundary::c_string;
-use crate::error::{Result, bail, ensure, error};
+use crate::error::{Result, bail, catch_panic, ensure, error};
 use crate::pipeline::LoneSegment;
 use crate::tensor::DType;
 
@@ -51,8 +50,7 @@ impl Host {
 
     /// Guards a call from the host, and turns its failure into the host's status.
     unsafe fn answer(self, work: impl FnOnce() -> Result<()>) -> OrtStatusPtr {
-        let defect = |_| Err(error!(Internal, "a defect in Spinal, which is worth reporting"));
-        match catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(defect) {
+        match catch_panic(work).unwrap_or_else(|panic| Err(panic.into())) {
             Ok(()) => OrtStatusPtr(null_mut()),
             Err(error) => (self.0.CreateStatus)(OrtErrorCode::ORT_FAIL, c_string(&format!("Spinal: {error}")).as_ptr()),
         }

@@ -13,5 +13,5 @@ mod instance;
 mod mailboxes;
 mod operations;
 mod pipeline;
-mod seeing;
+mod recording;
 mod tensors;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ports::Packing;
-use crate::backend::cuda::{Call, Gpu, Input, Output};
+use crate::backend::{Accelerator, DeviceError, Input, Output};
 use crate::cache::prefetch;
 use crate::error::{Message, Status, require};
 use crate::pipeline::Pipeline;
@@ -99,7 +99,7 @@ impl BindingSet {
         outputs: Option<&[u8]>,
         result: Result<(), Status>,
         wanted: impl Fn(&Output) -> bool,
-    ) -> Call<()> {
+    ) -> Result<(), DeviceError> {
         // One tensor's failure must not keep safe values from the others.
         let mut delivered = Ok(());
         let mut store = |sink: &Option<Box<Output>>, bytes: &[u8]| {
@@ -115,9 +115,9 @@ impl BindingSet {
     }
 
     /// The GPU of its first tensor that has one.
-    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
-        let outputs = self.outputs.iter().chain([&self.status]).flatten().map(|sink| sink.gpu());
-        self.inputs.iter().flatten().map(|source| source.gpu()).chain(outputs).flatten().next()
+    pub fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
+        let outputs = self.outputs.iter().chain([&self.status]).flatten().map(|sink| sink.accelerator());
+        self.inputs.iter().flatten().map(|source| source.accelerator()).chain(outputs).flatten().next()
     }
 
     pub fn is_empty(&self) -> bool {

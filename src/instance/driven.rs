@@ -3,7 +3,7 @@
 use std::mem::swap;
 use std::sync::Arc;
 
-use super::{Armed, Instance};
+use super::{ActiveGuards, Instance};
 use crate::error::Status;
 use crate::telemetry::record::Kind;
 use crate::telemetry::{Collector, monotonic_ns};
@@ -18,7 +18,7 @@ impl Instance {
         std::mem::take(&mut self.state.clamps)
     }
 
-    pub(crate) fn armed(&self) -> &Arc<Armed> {
+    pub(crate) fn armed(&self) -> &Arc<ActiveGuards> {
         &self.guards
     }
 

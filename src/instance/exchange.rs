@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::bindings::{BindingSet, Bindings};
 use super::ports::Side;
 use super::{CudaSync, Instance, Mapping, Operation};
-use crate::backend::cuda::{Ordering, Output};
+use crate::backend::{Output, StreamOrder};
 use crate::error::{Message, Result, Status, require};
 use crate::telemetry::RETIRED_TENSORS;
 use crate::tensor::dlpack::{DLManagedTensorVersioned, Managed};
@@ -61,7 +61,7 @@ impl Instance {
         let word = Target { role: "output", name: "status", dtype: DType::I32, shape: &[] };
         // SAFETY: passed on from the caller.
         let sink = Message::capture(|message| unsafe { Sink::detach(tensor, word, &[], false, message) })?;
-        let sink = Output::new(sink, word, self.pipeline.gpu())?;
+        let sink = Output::new(sink, word, self.pipeline.accelerator())?;
         self.binding_set(set)?.status = Some(sink.into());
         Ok(())
     }
@@ -157,8 +157,8 @@ impl Instance {
             self.queue_tick(set, orderings)?;
             return Ok(self.name_operation(true));
         }
-        let is_ordered = orderings != [Ordering::default(); 2];
-        let gpu = is_ordered.then(|| self.pipeline.gpu().or(self.bindings.set(set).gpu()).cloned()).flatten();
+        let is_ordered = orderings != [StreamOrder::default(); 2];
+        let gpu = is_ordered.then(|| self.pipeline.accelerator().or(self.bindings.set(set).accelerator())).flatten();
         let result = self.in_order(gpu, orderings, |this| this.step_set(set))?;
         Ok(self.operations.complete(result))
     }
@@ -175,7 +175,7 @@ impl Instance {
         producer: CudaSync,
     ) -> Result<Operation, Status> {
         self.require_room()?;
-        let is_queued = match self.involves_gpu(tensor, [producer.0, Ordering::default()]) {
+        let is_queued = match self.involves_gpu(tensor, [producer.0, StreamOrder::default()]) {
             true => self.write_across(input, tensor, convert, producer)?,
             false => self.write_tensor(input, tensor, convert).map(|()| false)?,
         };
@@ -223,7 +223,7 @@ impl Instance {
         // SAFETY: every version of DLPack starts with its version.
         let major = unsafe { (*managed.as_ptr()).version.major };
         require!(major == 1, self.message, Unsupported, "the tensor follows DLPack {major}.x, and Spinal takes 1.x");
-        let has_room = self.events.room_to_retire() > self.gifts_in_flight();
+        let has_room = self.events.room_to_retire() > self.pending_given_tensors();
         require!(has_room, self.message, Busy, "{RETIRED_TENSORS} given tensors await a collect call");
         // SAFETY: the caller promises a valid tensor, and it lives until it is collected.
         unsafe {

@@ -7,8 +7,9 @@ use super::fault::Breach;
 use super::guards::Settings;
 use super::state::State;
 use super::{cpu, cuda};
+use crate::backend::Machine;
 use crate::error::{Message, Result};
-use crate::pipeline::{Machine, Pipeline};
+use crate::pipeline::Pipeline;
 
 #[allow(clippy::large_enum_variant, reason = "a CPU tick should not chase a pointer")]
 pub(super) enum Executor {

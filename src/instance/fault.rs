@@ -78,7 +78,7 @@ pub struct Fault {
     pub needs_reset: bool,
 }
 
-/// A guard's objection to a tick.
+/// A guard's breach to a tick.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Breach {
     pub cause: Cause,

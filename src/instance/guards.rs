@@ -128,14 +128,14 @@ pub(crate) struct Settings {
 
 /// Settings that are in force, with their JSON ready for the recorder.
 #[derive(Debug)]
-pub(crate) struct Armed {
+pub(crate) struct ActiveGuards {
     pub settings: Settings,
     pub json: Vec<u8>,
     /// Whether the caller chose them.
     pub is_custom: bool,
 }
 
-impl Armed {
+impl ActiveGuards {
     pub fn new(settings: Settings, is_custom: bool) -> Arc<Self> {
         let json = serde_json::to_vec(&settings).expect("settings are plain data");
         Arc::new(Self { settings, json, is_custom })
@@ -317,7 +317,7 @@ impl Guards {
     }
 
     /// Prepares the settings for an instance that is stepped.
-    pub(crate) fn arm(&self, pipeline: &Pipeline) -> Result<Arc<Armed>> {
+    pub(crate) fn arm(&self, pipeline: &Pipeline) -> Result<Arc<ActiveGuards>> {
         let armed = self.arm_for_loop(pipeline, None)?;
         ensure!(
             self.settings.period_ns.is_some() || !self.settings.outputs.iter().any(OutputGuards::needs_period),
@@ -328,9 +328,12 @@ impl Guards {
     }
 
     /// Prepares the settings for a loop. Its period also serves if the instance is later stepped.
-    pub(crate) fn arm_for_loop(&self, pipeline: &Pipeline, period_ns: Option<i64>) -> Result<Arc<Armed>> {
+    pub(crate) fn arm_for_loop(&self, pipeline: &Pipeline, period_ns: Option<i64>) -> Result<Arc<ActiveGuards>> {
         ensure_same_ports(pipeline, &self.pipeline).at("the guards were made for a pipeline with other ports")?;
-        Ok(Armed::new(Settings { period_ns: self.settings.period_ns.or(period_ns), ..self.settings.clone() }, true))
+        Ok(ActiveGuards::new(
+            Settings { period_ns: self.settings.period_ns.or(period_ns), ..self.settings.clone() },
+            true,
+        ))
     }
 }
 

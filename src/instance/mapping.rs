@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::ports::Side;
-use crate::backend::cuda::{Input, Output};
+use crate::backend::{Input, Output};
 use crate::bundle::Port;
 use crate::error::{Context, Message, Result, bail, ensure};
 use crate::pipeline::Pipeline;
@@ -55,7 +55,7 @@ impl Mapping {
         // SAFETY: passed on from the caller.
         let view =
             Message::capture(|message| unsafe { Source::detach(tensor, target, &orders, self.convert, message) })?;
-        Input::new(view, target, pipeline.gpu())
+        Input::new(view, target, pipeline.accelerator())
     }
 
     /// # Safety
@@ -64,7 +64,7 @@ impl Mapping {
         let (orders, target) = (self.orders(Side::Output, port)?, Side::Output.target(port));
         // SAFETY: passed on from the caller.
         let view = Message::capture(|message| unsafe { Sink::detach(tensor, target, &orders, self.convert, message) })?;
-        Output::new(view, target, pipeline.gpu())
+        Output::new(view, target, pipeline.accelerator())
     }
 }
 

@@ -29,7 +29,7 @@ use self::executor::Executor;
 pub(crate) use self::fault::Breach;
 pub use self::fault::{Cause, Fault};
 pub use self::guards::{Action, Guards, Values};
-pub(crate) use self::guards::{Armed, Guard, nanoseconds};
+pub(crate) use self::guards::{ActiveGuards, Guard, nanoseconds};
 pub use self::mapping::Mapping;
 use self::operations::Operations;
 pub use self::operations::{CudaSync, Operation};
@@ -38,7 +38,7 @@ pub use self::profile::{Profile, StepProfile};
 pub use self::recording::RecordOptions;
 use self::recording::Recording;
 use self::state::State;
-use crate::backend::cuda::{Courier, DriverError};
+use crate::backend::DeviceError;
 use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Error, Message, Result, Status};
 use crate::pipeline::Pipeline;
@@ -56,11 +56,11 @@ pub struct Instance {
     state: State,
     output_packing: Packing,
     bindings: Bindings,
-    guards: Arc<Armed>,
+    guards: Arc<ActiveGuards>,
     operations: Operations,
     events: Events,
     /// Carries single writes and reads between a GPU and an instance on the CPU, from the first that needs it.
-    courier: Option<Courier>,
+    staging: cuda::Staging,
     recording: Option<Box<Recording>>,
     /// The last tick's result, so that a run of equal failures is logged once.
     last_result: Result<(), Status>,
@@ -79,7 +79,7 @@ pub(crate) enum Verdict {
 impl Instance {
     /// Creates an instance in the pipeline's initial state, with the default [`Guards`].
     pub fn new(pipeline: &Pipeline) -> Result<Self> {
-        let (guards, state) = (Armed::new(Guards::new(pipeline).settings, false), State::new(pipeline));
+        let (guards, state) = (ActiveGuards::new(Guards::new(pipeline).settings, false), State::new(pipeline));
         let mut instance = Self {
             pipeline: pipeline.clone(),
             executor: Executor::new(pipeline, &guards.settings, &state)?,
@@ -89,7 +89,7 @@ impl Instance {
             guards,
             operations: Operations::new(),
             events: Events::new(),
-            courier: None,
+            staging: cuda::Staging::default(),
             recording: None,
             last_result: Ok(()),
             message: Message::default(),
@@ -192,9 +192,9 @@ impl Instance {
         self.collector()
     }
 
-    /// The first half of a tick: latches the inputs and computes, unless the caller has an `objection`.
+    /// The first half of a tick: latches the inputs and computes, unless the caller has an `breach`.
     #[inline(never)]
-    pub(crate) fn begin(&mut self, set: usize, objection: Option<Breach>) -> Verdict {
+    pub(crate) fn begin(&mut self, set: usize, breach: Option<Breach>) -> Verdict {
         self.drain();
         let latched = self.executor.latch(self.bindings.set(set), self.recording.is_some());
         if self.recording.is_some() {
@@ -204,7 +204,7 @@ impl Instance {
             return Verdict::Faulted;
         }
         let events = &mut self.events;
-        let computed = latched.and(objection.map_or(Ok(()), Err)).and_then(|()| {
+        let computed = latched.and(breach.map_or(Ok(()), Err)).and_then(|()| {
             self.executor.compute(&self.guards.settings, &mut self.state, &mut |line| events.log(Level::Info, line))
         });
         computed.map_or_else(Verdict::Refused, |()| Verdict::Computed)
@@ -307,9 +307,9 @@ impl Instance {
 
     /// [`Instance::lose_device`] for a call that copied a tensor, outside the executor.
     #[cold]
-    fn fail_on(&mut self, cause: DriverError) -> Status {
+    fn fail_on(&mut self, cause: DeviceError) -> Status {
         if let Executor::Cuda(cuda) = &mut self.executor {
-            cuda.abandon(cause);
+            cuda.abandon(cause.into());
         }
         cause.explain(self.executor.failure());
         self.lose_device()
@@ -327,7 +327,7 @@ impl Instance {
     }
 
     /// Puts settings in force and hands back the old ones, so that the caller chooses where they are freed.
-    pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<Armed>) {
+    pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<ActiveGuards>) {
         self.settle();
         std::mem::swap(&mut self.guards, guards);
         self.record_change(Kind::Guards);

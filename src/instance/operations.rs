@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::backend::cuda::Ordering;
+use crate::backend::StreamOrder;
 use crate::error::{Message, Status, require};
 
 /// How many operations keep their results.
@@ -17,18 +17,18 @@ pub struct Operation(pub(crate) u64);
 /// Going in, it says what must finish before Spinal touches the data. Coming out, the stream is made to wait for the
 /// results, and the event is recorded after them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CudaSync(pub(crate) Ordering);
+pub struct CudaSync(pub(crate) StreamOrder);
 
 impl CudaSync {
     /// Neither: the data is complete already, or nothing on a GPU waits for it.
-    pub const NONE: Self = Self(Ordering { stream: None, event: None });
+    pub const NONE: Self = Self(StreamOrder { stream: None, event: None });
 
     /// Adds a `CUstream`. Null is CUDA's default stream.
     ///
     /// # Safety
     /// The stream is valid during every call that is given this value.
     pub unsafe fn stream(self, stream: *mut c_void) -> Self {
-        Self(Ordering { stream: Some(stream), ..self.0 })
+        Self(StreamOrder { stream: Some(stream), ..self.0 })
     }
 
     /// Adds a `CUevent`.
@@ -36,7 +36,7 @@ impl CudaSync {
     /// # Safety
     /// The event is valid during every call that is given this value.
     pub unsafe fn event(self, event: *mut c_void) -> Self {
-        Self(Ordering { event: Some(event), ..self.0 })
+        Self(StreamOrder { event: Some(event), ..self.0 })
     }
 }
 

@@ -8,11 +8,13 @@ use serde_json::json;
 use super::Instance;
 use super::cuda::Host;
 use super::executor::Executor;
-use crate::backend::cuda::Nvtx;
-use crate::error::{Message, Result, ensure, error};
+use crate::backend::Markers;
+use crate::error::{Message, Result, bail, ensure, error};
 use crate::pipeline::Pipeline;
 use crate::plan::StepKind;
+use crate::probes::CLOCK_COST_NS;
 use crate::telemetry::monotonic_ns;
+use crate::threads::Thread;
 
 /// The timeline shows whole ticks, until it has this many steps.
 const TIMELINE_STEPS: usize = 100_000;
@@ -36,36 +38,30 @@ pub struct StepProfile {
 /// The times of a pipeline's steps, gathered by [`Instance::profile`]. Ordinary ticks take no notice of it.
 pub struct Profile {
     pipeline: Pipeline,
-    /// What reading the clock adds to each step.
-    overhead_ns: i64,
     ticks: u64,
     totals_ns: Vec<i64>,
     /// The start of the latest tick, and the end of each of its steps.
     stamps: Vec<i64>,
     /// The same for the first ticks, one after another.
     timeline: Vec<i64>,
-    nvtx: Option<Nvtx>,
+    markers: Option<Box<dyn Markers>>,
 }
 
 impl Profile {
     /// An empty profile.
     pub fn new(pipeline: &Pipeline) -> Self {
-        let stamps = [(); 64].map(|()| monotonic_ns());
-        let overhead_ns = stamps.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(0);
         let steps = pipeline.steps().len();
         let (totals_ns, stamps) = (vec![0; steps], vec![0; steps + 1]);
-        Self { pipeline: pipeline.clone(), overhead_ns, ticks: 0, totals_ns, stamps, timeline: Vec::new(), nvtx: None }
+        Self { pipeline: pipeline.clone(), ticks: 0, totals_ns, stamps, timeline: Vec::new(), markers: None }
     }
 
     /// Puts an NVTX range around each step's launch, for Nsight Systems. It needs a pipeline on a GPU, and NVTX's
     /// library.
     pub fn emit_nvtx(&mut self) -> Result<()> {
-        ensure!(
-            self.pipeline.gpu().is_some(),
-            InvalidArgument,
-            "NVTX ranges mark launches on a GPU; use the device `cuda`"
-        );
-        self.nvtx = Some(Nvtx::open()?);
+        let Some(gpu) = self.pipeline.accelerator() else {
+            bail!(InvalidArgument, "NVTX ranges mark launches on a GPU; use the device `cuda`");
+        };
+        self.markers = Some(gpu.markers()?);
         Ok(())
     }
 
@@ -110,7 +106,9 @@ impl Profile {
             }
         }
         let text = json!({ "displayTimeUnit": "ns", "traceEvents": events }).to_string();
-        std::fs::write(&path, text)
+        let target = path.as_ref().to_owned();
+        Thread::spawn("spinal-profile", || std::fs::write(target, text))?
+            .join()?
             .map_err(|cause| error!(Io, "{}: cannot write the timeline: {cause}", path.as_ref().display()))
     }
 }
@@ -125,7 +123,7 @@ impl Instance {
         self.drain();
         match &mut self.executor {
             Executor::Cpu(cpu) => Message::capture(|message| {
-                let result = cpu.rehearse(|machine| {
+                let result = cpu.dry_run(|machine| {
                     stamps[0] = monotonic_ns();
                     machine.run_observed(&mut |_| {}, message, |step| stamps[step + 1] = monotonic_ns())
                 });
@@ -136,12 +134,12 @@ impl Instance {
                 cuda.profile(
                     Host { guards: &self.guards.settings, state: &self.state },
                     stamps,
-                    profile.nvtx.as_ref(),
+                    profile.markers.as_deref(),
                 )?;
             }
         }
         for (total_ns, pair) in profile.totals_ns.iter_mut().zip(stamps.windows(2)) {
-            *total_ns += (pair[1] - pair[0] - profile.overhead_ns).max(1);
+            *total_ns += (pair[1] - pair[0] - *CLOCK_COST_NS).max(1);
         }
         if profile.timeline.len() < TIMELINE_STEPS {
             profile.timeline.extend_from_slice(stamps);

@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::compiled::Compiled;
 use super::report::Outline;
 use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare};
 use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler};
-use crate::backend::cuda::Gpu;
 use crate::backend::ort::Session;
+use crate::backend::{Accelerator, CompileOptions, Compiled, open_accelerator};
 use crate::bundle::{Entry, Files, Format, Port};
 use crate::error::{Context, Message, Result, bail, error};
 use crate::graph::{Dataflow, Graph, Signature, State, Value};
@@ -101,7 +100,7 @@ impl PhaseClock {
 
 pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files, Entry)>) -> Result<Pipeline> {
     let start = Instant::now();
-    let gpu = if let Device::Cuda(ordinal) = options.device { Some(Gpu::open(ordinal)?) } else { None };
+    let gpu = if let Device::Cuda(ordinal) = options.device { Some(open_accelerator(ordinal)?) } else { None };
     let clock =
         PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
     let (files, entry) = locate()?;
@@ -125,7 +124,7 @@ pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files
 fn compile(
     graph: Graph,
     wired: Wired,
-    gpu: Option<Arc<Gpu>>,
+    gpu: Option<Arc<dyn Accelerator>>,
     options: &LoadOptions,
     models: Sha256,
     mut clock: PhaseClock,
@@ -153,7 +152,8 @@ fn compile(
 
     let plan = Plan::new(flow)?;
     outline.add_segments(&plan, &mut warnings);
-    let compiled = Compiled::new(plan, gpu, options, &mut warnings)?;
+    let LoadOptions { loop_budget, portable, ref ort, .. } = *options;
+    let compiled = Compiled::new(plan, CompileOptions { accelerator: gpu, loop_budget, portable, ort }, &mut warnings)?;
     let causes = compiled.foreign_causes();
     if !causes.is_empty() {
         warnings.push(format!("the tick is not real-time, since ONNX Runtime runs {}", causes.join(", ")));

@@ -2,7 +2,6 @@
 
 mod assemble;
 mod bare;
-mod compiled;
 mod load;
 mod options;
 mod report;
@@ -13,12 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use compiled::Compiled;
-pub(crate) use compiled::Machine;
 pub use options::{Device, LoadOptions};
 pub(crate) use segment::LoneSegment;
 
-use crate::backend::cuda::Gpu;
+use crate::backend::{Accelerator, Compiled, Machine};
 use crate::bundle::Port;
 use crate::error::{Result, bail};
 use crate::plan::{Layout, StepLabel};
@@ -78,7 +75,7 @@ impl Pipeline {
     /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not, and
     /// nor is one on a GPU, whose driver promises none of that.
     pub fn is_real_time(&self) -> bool {
-        self.0.compiled.foreign().is_empty() && self.gpu().is_none()
+        self.0.compiled.foreign().is_empty() && self.accelerator().is_none()
     }
 
     /// What looked wrong at load, but did not stop it. These were logged too.
@@ -111,8 +108,8 @@ impl Pipeline {
     }
 
     /// The GPU that it runs on, if any.
-    pub(crate) fn gpu(&self) -> Option<&Arc<Gpu>> {
-        self.0.compiled.gpu()
+    pub(crate) fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
+        self.0.compiled.accelerator()
     }
 
     /// A new arena in the initial state.

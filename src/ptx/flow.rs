@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::program::{BUDGET, Instruction, Program, Register, cost};
+use super::program::{BUDGET, Instruction, ParsedKernel, Register, cost};
 use crate::error::{Result, ensure};
 
 /// Bounds the memory that a damaged or enormous kernel can take.
@@ -37,7 +37,7 @@ pub(super) struct Loop {
 }
 
 impl Flow {
-    pub fn new(program: &Program) -> Result<Self> {
+    pub fn new(program: &ParsedKernel) -> Result<Self> {
         let instructions = &program.instructions;
         let mut starts = vec![false; instructions.len() + 1];
         for (index, instruction) in instructions.iter().enumerate() {
@@ -87,7 +87,7 @@ impl Flow {
     }
 
     /// Walks back from each read of a register to the writes that reach it.
-    fn find_live_registers(&mut self, program: &Program) -> Result<()> {
+    fn find_live_registers(&mut self, program: &ParsedKernel) -> Result<()> {
         const NONE: usize = usize::MAX;
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let mut written_in = vec![NONE; program.registers.len()];
@@ -130,7 +130,7 @@ impl Flow {
     }
 
     /// Describes the loop that starts at block `header`.
-    pub fn loop_at(&self, header: usize, program: &Program) -> Loop {
+    pub fn loop_at(&self, header: usize, program: &ParsedKernel) -> Loop {
         let Block { predecessors, live, .. } = &self.blocks[header];
         let mut inside = std::collections::HashSet::from([header]);
         let mut pending: Vec<usize> = predecessors.iter().copied().filter(|&latch| latch >= header).collect();

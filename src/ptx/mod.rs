@@ -1,7 +1,7 @@
 //! Parses PTX and compiles a kernel for this CPU.
 //!
 //! ```text
-//! text ─▶ Module ─▶ Program ─▶ Kernel
+//! text ─▶ Module ─▶ ParsedKernel ─▶ Kernel
 //!         (index)   (one entry, calls inlined)   (machine code for one Launch)
 //! ```
 //!
@@ -22,7 +22,7 @@ mod translate;
 mod tests;
 
 pub(crate) use parse::Module;
-pub(crate) use program::Program;
+pub(crate) use program::ParsedKernel;
 pub(crate) use run::{Compiler, Kernel};
 pub(crate) use space::GLOBAL_BASE;
 
@@ -40,7 +40,7 @@ pub(crate) struct Launch {
     /// The address by which the kernel knows the first byte of global memory: [`GLOBAL_BASE`] or above.
     pub memory_base: u64,
     pub memory_bytes: usize,
-    /// Arguments from [`Program::pack`] to fold into the code. Without them, each run may bring its own.
+    /// Arguments from [`ParsedKernel::pack`] to fold into the code. Without them, each run may bring its own.
     pub arguments: Option<Vec<u8>>,
 }
 

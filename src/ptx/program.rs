@@ -141,7 +141,7 @@ pub(super) fn cost<'a>(instructions: impl IntoIterator<Item = &'a Instruction>) 
 
 /// A parsed kernel, ready to be compiled for any launch.
 #[derive(Debug, Default)]
-pub(crate) struct Program {
+pub(crate) struct ParsedKernel {
     /// The last one is an `exit`.
     pub(super) instructions: Vec<Instruction>,
     pub(super) registers: Vec<Type>,
@@ -157,7 +157,7 @@ pub(crate) struct Program {
     pub(super) text: Arc<str>,
 }
 
-impl Program {
+impl ParsedKernel {
     /// Where each parameter lies in the packed arguments.
     pub fn parameters(&self) -> &[Range<usize>] {
         &self.parameters

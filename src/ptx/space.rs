@@ -3,7 +3,7 @@
 //! The windows are disjoint, and all but the global one fit in 32 bits. So an address in a space is also its generic
 //! address, and `cvta` has nothing to do.
 
-use super::{Launch, Program};
+use super::{Launch, ParsedKernel};
 
 /// Static shared variables grow down from here, and dynamic shared memory up.
 pub(super) const DYNAMIC_SHARED: u64 = 0x0200_0000;
@@ -54,7 +54,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(program: &Program, launch: &Launch) -> Self {
+    pub fn new(program: &ParsedKernel, launch: &Launch) -> Self {
         let shared_bytes = program.shared_bytes + u64::from(launch.dynamic_shared_bytes);
         let windows = Store::ALL.map(|store| match store {
             Store::Global => Window { origin: launch.memory_base, bytes: launch.memory_bytes as u64 },

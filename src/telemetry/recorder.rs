@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use crossbeam::sync::{Parker, Unparker};
+use crossbeam::utils::CachePadded;
 use mcap::{McapError, McapResult};
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -13,7 +14,9 @@ use super::histogram::Counter;
 use super::plots::{Plots, Signal};
 use super::record::{self, Header, Kind};
 use crate::error::{Error, Result, error};
+use crate::threads::Thread;
 
+const THREAD: &str = "spinal-recorder";
 /// The tick never wakes the writer, since that takes a system call. The writer looks this often.
 const POLL: Duration = Duration::from_millis(5);
 
@@ -42,9 +45,10 @@ pub(crate) struct Recorder {
     queue: Producer<u8>,
     sequence: u64,
     overflows: u64,
-    shared: Arc<Shared>,
+    shared: Arc<CachePadded<Shared>>,
     name: String,
-    writer: Option<JoinHandle<McapResult<()>>>,
+    writer: Option<Thread<McapResult<()>>>,
+    unparker: Unparker,
 }
 
 impl Recorder {
@@ -55,17 +59,17 @@ impl Recorder {
         inputs: Vec<Signal>,
         outputs: Vec<Signal>,
     ) -> Result<Self> {
-        let plots = Plots::new(file, inputs, outputs).map_err(|cause| unwritable(&name, &cause))?;
         let (mut queue, mut records) = RingBuffer::new(queue_bytes);
         // One lap touches the ring's pages.
         queue.write_chunk(queue_bytes).expect("the ring is empty").commit_all();
         records.read_chunk(queue_bytes).expect("the ring is full").commit_all();
-        let shared = Arc::new(Shared::default());
-        let theirs = Arc::clone(&shared);
-        let writer =
-            thread::Builder::new().name("spinal-recorder".into()).spawn(move || write(plots, records, &theirs));
-        let writer = writer.map_err(|cause| error!(LimitExceeded, "cannot start the recorder's thread: {cause}"))?;
-        Ok(Self { queue, sequence: 0, overflows: 0, shared, name, writer: Some(writer) })
+        // Even the header is written on a thread of ours, where a signal cannot kill the process.
+        let plots = Thread::spawn(THREAD, || Plots::new(file, inputs, outputs))?.join()?;
+        let plots = plots.map_err(|cause| unwritable(&name, &cause))?;
+        let (shared, parker) = (Arc::<CachePadded<Shared>>::default(), Parker::new());
+        let (theirs, unparker) = (Arc::clone(&shared), parker.unparker().clone());
+        let writer = Thread::spawn(THREAD, move || write(plots, records, &theirs, &parker))?;
+        Ok(Self { queue, sequence: 0, overflows: 0, shared, name, writer: Some(writer), unparker })
     }
 
     /// Queues a record, whose body `fill` supplies in parts. If there is no room, it is dropped. Real-time.
@@ -116,8 +120,11 @@ impl Recorder {
         // Release: the writer that sees this also sees every record.
         self.shared.is_closed.store(true, Ordering::Release);
         if let Some(writer) = self.writer.take() {
-            writer.thread().unpark();
-            let result = writer.join().map_err(|_| error!(Internal, "the recorder's thread panicked"))?;
+            // The parent's thread may have held the lock that this takes.
+            if !writer.is_in_parent() {
+                self.unparker.unpark();
+            }
+            let result = writer.join()?;
             let lost = self.statistics().dropped;
             result.map_err(|cause| unwritable(&format!("{} ({lost} records lost)", self.name), &cause))?;
         }
@@ -127,7 +134,7 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        if self.writer.is_some() {
+        if self.writer.as_ref().is_some_and(|writer| !writer.is_in_parent()) {
             match self.finish() {
                 Err(error) => log::error!("{error}"),
                 Ok(RecordingStatistics { dropped: dropped @ 1.., .. }) => {
@@ -145,7 +152,7 @@ fn unwritable(name: &str, cause: &McapError) -> Error {
 }
 
 /// The writer's thread. After a failure it goes on emptying the queue, to count what is lost.
-fn write(mut plots: Plots, mut records: Consumer<u8>, shared: &Shared) -> McapResult<()> {
+fn write(mut plots: Plots, mut records: Consumer<u8>, shared: &Shared, parker: &Parker) -> McapResult<()> {
     // A thread inherits its creator's priority, and this one must never compete with a loop.
     // SAFETY: the parameter is valid for the call.
     unsafe {
@@ -167,7 +174,7 @@ fn write(mut plots: Plots, mut records: Consumer<u8>, shared: &Shared) -> McapRe
         } else if is_closed {
             return result.and_then(|()| plots.finish());
         } else {
-            thread::park_timeout(POLL);
+            parker.park_timeout(POLL);
         }
     }
 }

@@ -12,4 +12,4 @@ pub(crate) use descriptor::Memory;
 pub use descriptor::{Element, Tensor};
 pub use dtype::DType;
 pub(crate) use element::{Bool, Scalar, with_scalar};
-pub(crate) use view::{Order, Sink, Source, Target, View, Walk};
+pub(crate) use view::{Footprint, Order, Sink, Source, Target, View, Walk};

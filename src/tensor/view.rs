@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::descriptor::{Axes, Element, Memory, Tensor};
 use super::{DType, Scalar, with_scalar};
 use crate::error::{Message, Status, require};
+use crate::float_mode::StandardMode;
 
 /// The port's side of a copy.
 #[derive(Clone, Copy)]
@@ -49,6 +50,17 @@ pub(crate) struct View<'a, const WRITES: bool> {
     copy_row: CopyRow,
     walk: Walk,
     borrow: PhantomData<&'a mut [u8]>,
+}
+
+/// Where a view's elements lie, for a GPU that is to reach them.
+pub(crate) struct Footprint<'a> {
+    pub address: u64,
+    pub memory: Memory,
+    pub dtype: DType,
+    pub walk: &'a Walk,
+    /// The bytes that the elements span, counted from the address.
+    pub reach: Range<isize>,
+    pub is_written: bool,
 }
 
 /// A tensor that feeds a port.
@@ -145,24 +157,12 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
         Self::fit(tensor, port, orders, convert, message)
     }
 
-    pub fn memory(&self) -> Memory {
-        self.memory
+    pub fn footprint(&self) -> Footprint<'_> {
+        let Self { data, memory, dtype, ref walk, .. } = *self;
+        Footprint { address: data as u64, memory, dtype, walk, reach: self.reach(), is_written: WRITES }
     }
 
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    pub fn address(&self) -> u64 {
-        self.data as u64
-    }
-
-    pub fn walk(&self) -> &Walk {
-        &self.walk
-    }
-
-    /// The bytes that its elements span, counted from its address.
-    pub fn reach(&self) -> Range<isize> {
+    fn reach(&self) -> Range<isize> {
         let (lowest, highest) = match &self.walk {
             Walk::Packed => return 0..self.bytes as isize,
             Walk::Strided(axes) => axes
@@ -181,6 +181,8 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
     /// # Safety
     /// `packed` is valid for the port's bytes, and for writes unless `WRITES`.
     unsafe fn copy_rows(&self, mut packed: *mut u8) {
+        // Conversions round.
+        let _mode = StandardMode::enter();
         let mut row = |offset: isize, stride: isize, count: usize| {
             let (theirs, step) = (self.data.wrapping_offset(offset), self.element as isize);
             // SAFETY: `fit` checked that the rows lie within the tensor, and that together they fill the port.

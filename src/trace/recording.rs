@@ -10,7 +10,7 @@ use mcap::sans_io::linear_reader::{LinearReadEvent, LinearReader, LinearReaderOp
 
 use super::compare::{Tolerance, Verification};
 use crate::error::{Context, Error, Result, Status, bail, ensure, error};
-use crate::instance::{Action, Armed, Breach, Cause, Instance, Packing, Verdict};
+use crate::instance::{Action, ActiveGuards, Breach, Cause, Instance, Packing, Verdict};
 use crate::pipeline::Pipeline;
 use crate::telemetry::record::{self, Change, Header, Kind, Tick};
 
@@ -128,7 +128,7 @@ impl Replay {
             self.is_in_step = change.fingerprint == self.instance.pipeline().fingerprint();
             self.has_other_pipeline |= !self.is_in_step;
             if self.is_in_step {
-                self.instance.exchange_guards(&mut Armed::from_json(guards, self.instance.pipeline())?);
+                self.instance.exchange_guards(&mut ActiveGuards::from_json(guards, self.instance.pipeline())?);
                 self.instance.restore(snapshot).map_err(|status| Error::new(status, self.instance.message()))?;
             }
         } else if self.is_in_step {

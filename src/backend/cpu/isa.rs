@@ -1,5 +1,7 @@
 //! The instruction sets that kernels are compiled for, and the choice among them at load.
 
+use std::sync::LazyLock;
+
 use pulp::Simd;
 
 /// The widest vector of any instruction set. Kernels may read and write up to the end of a vector.
@@ -47,24 +49,30 @@ impl Isa {
 
     /// The best that this processor has, unless `SPINAL_SIMD` names a lesser one.
     pub fn detect() -> Self {
-        let wanted = std::env::var("SPINAL_SIMD").unwrap_or_default().to_lowercase();
-        if wanted == "portable" {
-            return Self::PORTABLE;
+        match (std::env::var("SPINAL_SIMD").unwrap_or_default().to_lowercase().as_str(), Self::best()) {
+            ("portable", _) => Self::PORTABLE,
+            #[cfg(target_arch = "x86_64")]
+            ("avx2", Self(Level::Avx512)) => Self(Level::Avx2),
+            (_, best) => best,
         }
-        // Processors older than VBMI2 stall and slow their clock for 512-bit work, which a control loop would feel.
-        #[cfg(target_arch = "x86_64")]
-        if wanted != "avx2" && pulp::x86::V4::is_available() && is_x86_feature_detected!("avx512vbmi2") {
-            return Self(Level::Avx512);
-        }
-        #[cfg(target_arch = "x86_64")]
-        if pulp::x86::V3::is_available() {
-            return Self(Level::Avx2);
-        }
-        #[cfg(target_arch = "aarch64")]
-        if pulp::aarch64::Neon::is_available() {
-            return Self(Level::Neon);
-        }
-        Self::PORTABLE
+    }
+
+    /// The processor is asked once: under a hypervisor, each question takes microseconds.
+    pub fn best() -> Self {
+        static BEST: LazyLock<Level> = LazyLock::new(|| {
+            #[cfg(target_arch = "x86_64")]
+            if pulp::x86::V3::is_available() {
+                // Processors older than VBMI2 stall and slow their clock for 512-bit work, which a loop would feel.
+                let is_wide = pulp::x86::V4::is_available() && is_x86_feature_detected!("avx512vbmi2");
+                return if is_wide { Level::Avx512 } else { Level::Avx2 };
+            }
+            #[cfg(target_arch = "aarch64")]
+            if pulp::aarch64::Neon::is_available() {
+                return Level::Neon;
+            }
+            Level::Portable
+        });
+        Self(*BEST)
     }
 
     pub fn name(self) -> &'static str {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::copy::OutOfRange;
-use super::float_mode::SavedMode;
 use super::memory::{Block, Frame};
 use super::program::{Program, Step};
 use crate::error::{Message, Result, Status};
+use crate::float_mode::SavedMode;
 use crate::plan::Foreign;
 
 /// Runs a foreign call on the arena that it was bound to.

@@ -4,7 +4,6 @@
 //! range the linker has checked against the blocks that a [`Machine`] then runs it on.
 
 mod copy;
-mod float_mode;
 mod isa;
 mod machine;
 mod map;

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use super::copy::{Copy, Indexed};
-use super::float_mode::FloatMode;
 use super::isa::Isa;
 use super::map::Map;
 use super::memory::{Block, Linker};
@@ -11,6 +10,7 @@ use super::product::{Multiplier, PackedWeights};
 use super::reduce::Reducer;
 use super::segment::{CompiledSegment, SegmentCompiler};
 use crate::error::{Context, Result};
+use crate::float_mode::FloatMode;
 use crate::plan::{self, Layout, Plan, StepLabel};
 
 pub(crate) struct Program {

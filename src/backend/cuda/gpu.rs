@@ -1,13 +1,17 @@
 //! A device that is in use. Pipelines and bindings share it, and the last of them releases it.
 
+use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytemuck::Zeroable;
 
-use super::driver::{Call, Context, Function, Module, Ordering, Queue, Shape, Stream};
+use super::driver::{Call, Context, Function, Module, Queue, Shape, Stream};
+use super::nvtx::Nvtx;
 use super::records::{BLOCK_THREADS, Exchange};
-use crate::error::{self, Result, Status};
-use crate::tensor::Memory;
+use super::tensor::CudaTensor;
+use crate::backend::{Accelerator, DeviceTensor, Markers, StreamOrder};
+use crate::error::{self, Message, Result, Status};
+use crate::tensor::{Footprint, Memory, Target};
 
 pub(crate) struct Gpu {
     pub context: Arc<Context>,
@@ -48,6 +52,11 @@ impl Gpu {
         open.map_or_else(|| Self::open(0), Ok)
     }
 
+    /// The GPU behind the core's view of one.
+    pub fn behind(accelerator: Arc<dyn Accelerator>) -> Arc<Self> {
+        (accelerator as Arc<dyn Any + Send + Sync>).downcast().expect("CUDA's are the only accelerators")
+    }
+
     fn start(ordinal: u32) -> Result<Self> {
         let context = Context::retain(ordinal)?;
         let exchange = Module::load(&context, include_str!("ptx/exchange.ptx"))?.function("exchange")?;
@@ -64,12 +73,8 @@ impl Gpu {
         self.context.ordinal
     }
 
-    pub fn await_producer(&self, producer: Ordering) -> Call<()> {
-        self.stream.enter()?.await_producer(producer)
-    }
-
     /// Tells a consumer that work on the host is complete. Only its event needs telling.
-    pub fn signal(&self, consumer: Ordering) -> Call<()> {
+    pub fn signal(&self, consumer: StreamOrder) -> Call<()> {
         self.stream.enter()?.signal(consumer)
     }
 
@@ -95,6 +100,21 @@ impl Gpu {
         let blocks = job.len.div_ceil(BLOCK_THREADS).clamp(1, self.most_blocks());
         // SAFETY: the job is the kernel's one parameter; the rest is passed on from the caller.
         unsafe { queue.launch(&self.exchange, our_shape(blocks), &[argument(job)]) }
+    }
+}
+
+impl Accelerator for Gpu {
+    fn attach(self: Arc<Self>, tensor: &Footprint<'_>, port: Target<'_>) -> Result<Option<Box<dyn DeviceTensor>>> {
+        Ok(CudaTensor::new(self, tensor, port)?.map(|tensor| Box::new(tensor) as _))
+    }
+
+    fn wait_for(&self, producer: StreamOrder, message: &mut Message) -> Result<(), Status> {
+        let waited = self.stream.enter().and_then(|queue| queue.await_producer(producer));
+        waited.map_err(|cause| cause.explain_ordering(message))
+    }
+
+    fn markers(&self) -> Result<Box<dyn Markers>> {
+        Ok(Box::new(Nvtx::open()?))
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::driver::{Call, DeviceMemory, Queue, Stream};
 use super::foreign::{BindForeign, Runner};
-use super::records::{Frame, Mishap, Trouble};
-use super::script::{Script, Stage};
+use super::records::{Failure, FailureKind, Frame};
+use super::sequence::{Sequence, Stage};
 use super::{Program, Work};
 use crate::error::{Message, Result, Status};
 
@@ -36,8 +36,8 @@ impl Machine {
     }
 
     pub(super) fn frame(&self) -> Frame {
-        let (arena, trouble) = (self.arena.at(0).into(), self.arena.at(self.program.layout.bytes).into());
-        Frame { arena, weights: self.program.weights.at(0).into(), trouble }
+        let (arena, failure) = (self.arena.at(0).into(), self.arena.at(self.program.layout.bytes).into());
+        Frame { arena, weights: self.program.weights.at(0).into(), failure }
     }
 
     /// The parts of the arena that last from tick to tick: feedback, and then the segments' memory.
@@ -63,14 +63,14 @@ impl Machine {
         }
     }
 
-    /// Queues a script. A foreign call that fails leaves its message in `failure`, and its mark on the device.
+    /// Queues a sequence. A foreign call that fails leaves its message in `failure`, and its mark on the device.
     ///
     /// # Safety
-    /// The script was captured on this machine. It, and all that its steps point at, lives until the work is complete.
+    /// The sequence was captured on this machine. It, and all that its steps point at, lives until the work is complete.
     #[inline]
-    pub unsafe fn play(&mut self, queue: &Queue<'_>, script: &Script, failure: &mut Message) -> Call<()> {
+    pub unsafe fn launch(&mut self, queue: &Queue<'_>, sequence: &Sequence, failure: &mut Message) -> Call<()> {
         let mut has_failed = false;
-        for stage in &script.stages {
+        for stage in &sequence.stages {
             let call = match stage {
                 Stage::Graph(graph) => {
                     // SAFETY: passed on from the caller.
@@ -83,8 +83,8 @@ impl Machine {
             if let Err(error) = self.runners[call].run(queue)? {
                 let is_call = |work: &Vec<Work>| matches!(work[..], [Work::Foreign(other)] if other == call);
                 let step = self.program.work.iter().position(is_call).unwrap_or(0);
-                self.blame(step, format_args!("{error}"), failure);
-                let mark = self.frame().trouble.0 + offset_of!(Trouble, foreign_step) as u64;
+                self.explain_step(step, format_args!("{error}"), failure);
+                let mark = self.frame().failure.0 + offset_of!(Failure, foreign_step) as u64;
                 // SAFETY: the word lies in the arena.
                 unsafe { queue.set_words(mark, step as u32 + 1, 1) }?;
                 has_failed = true;
@@ -95,25 +95,25 @@ impl Machine {
 
     /// Words the failure of a kernel. That of a foreign call has its message already.
     #[cold]
-    pub fn explain(&self, trouble: &Trouble, failure: &mut Message) {
-        let Trouble { step, mishap, index, len, foreign_step, .. } = *trouble;
+    pub fn explain(&self, failure: &Failure, message: &mut Message) {
+        let Failure { step, kind, index, len, foreign_step, .. } = *failure;
         if step == 0 || (1..step).contains(&foreign_step) {
             return;
         }
-        let cause = std::fmt::from_fn(|f| match mishap {
-            _ if mishap == Mishap::Division as u32 => write!(f, "an integer was divided by zero; check the inputs"),
-            _ if mishap == Mishap::Index as u32 => {
+        let cause = std::fmt::from_fn(|f| match kind {
+            _ if kind == FailureKind::Division as u32 => write!(f, "an integer was divided by zero; check the inputs"),
+            _ if kind == FailureKind::Index as u32 => {
                 write!(f, "index {index} is outside an axis of length {len}; check the inputs")
             }
             _ => {
-                debug_assert_eq!(mishap, Mishap::Budget as u32);
+                debug_assert_eq!(kind, FailureKind::Budget as u32);
                 write!(f, "a recorded 'while' ran past its loop budget; end the loop sooner, or raise the budget")
             }
         });
-        self.blame(step as usize - 1, format_args!("{cause}"), failure);
+        self.explain_step(step as usize - 1, format_args!("{cause}"), message);
     }
 
-    fn blame(&self, step: usize, cause: std::fmt::Arguments<'_>, failure: &mut Message) {
+    fn explain_step(&self, step: usize, cause: std::fmt::Arguments<'_>, failure: &mut Message) {
         // A Warp kernel that writes out of bounds may have left anything in `step`.
         let (node, name) = self.program.labels.get(step).map_or(("", ""), |label| (&label.node, &label.name));
         failure.fail(Status::TickFailed, format_args!("node '{node}': {name}: {cause}"));

@@ -1,7 +1,7 @@
 //! The primitives and segments on an NVIDIA GPU.
 //!
 //! ```text
-//! Plan ─▶ Program ─▶ Machine ─▶ Script
+//! Plan ─▶ Program ─▶ Machine ─▶ Sequence
 //!         (steps, weights, modules)   (an arena and a stream)   (graphs over that arena)
 //! ```
 //!
@@ -11,22 +11,21 @@
 mod driver;
 mod foreign;
 mod gpu;
-mod link;
 mod lower;
 mod machine;
 mod nvtx;
 mod program;
 pub(crate) mod records;
-mod script;
 mod segment;
+mod sequence;
+mod tensor;
 mod work;
 
-pub(crate) use driver::{Call, DeviceMemory, Driver, DriverError, Event, Ordering, PinnedMemory, Queue, Stream};
+pub(crate) use driver::{Call, DeviceMemory, DriverError, Event, PinnedMemory, Queue, Stream, survey};
 pub(crate) use foreign::Residence;
 pub(crate) use gpu::Gpu;
-pub(crate) use link::{Courier, Input, Output, Remote};
 pub(crate) use machine::Machine;
-pub(crate) use nvtx::Nvtx;
 pub(crate) use program::Program;
-pub(crate) use script::Script;
+pub(crate) use sequence::Sequence;
+pub(crate) use tensor::{Remote, StagingBuffer};
 pub(crate) use work::Work;

@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
+use crate::backend::Markers;
 use crate::error::{Result, error};
 
-pub(crate) struct Nvtx {
+pub(super) struct Nvtx {
     push: unsafe extern "C" fn(*const c_char) -> c_int,
     pop: unsafe extern "C" fn() -> c_int,
 }
@@ -25,13 +26,16 @@ impl Nvtx {
             )
         })
     }
+}
 
-    pub fn range<T>(&self, name: &CStr, inside: impl FnOnce() -> T) -> T {
+impl Markers for Nvtx {
+    fn begin(&self, name: &CStr) {
         // SAFETY: the name is a C string, which NVTX copies.
         unsafe { (self.push)(name.as_ptr()) };
-        let result = inside();
-        // SAFETY: it ends the range that was just begun.
+    }
+
+    fn end(&self) {
+        // SAFETY: it takes nothing, and ignores a call with no range open.
         unsafe { (self.pop)() };
-        result
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::driver::{DeviceMemory, Function};
 use super::lower::Lowering;
-use super::records::{IN_WEIGHTS, Trouble};
+use super::records::{Failure, IN_WEIGHTS};
 use super::segment::{Modules, Segment};
 use super::work::Weights;
 use super::{Gpu, Work};
@@ -22,7 +22,7 @@ pub(crate) struct Program {
     /// How long the driver took to compile each module.
     pub module_times: Vec<(String, Duration)>,
     pub weight_bytes: usize,
-    /// The plan's arena, then a [`Trouble`], and then scratch memory.
+    /// The plan's arena, then a [`Failure`], and then scratch memory.
     pub arena_bytes: usize,
     pub(super) interpreter: Function,
     pub(super) weights: DeviceMemory,
@@ -42,7 +42,7 @@ impl Program {
         let (mut lowering, mut modules) =
             (Lowering::new(&gpu, Weights::new(&plan.constants)), Modules::new(&gpu.context));
         let interpreter = modules.ours("interpret", include_str!("ptx/interpret.ptx"))?;
-        let (scratch, mut scratch_bytes) = (plan.layout.bytes + size_of::<Trouble>().next_multiple_of(ALIGNMENT), 0);
+        let (scratch, mut scratch_bytes) = (plan.layout.bytes + size_of::<Failure>().next_multiple_of(ALIGNMENT), 0);
         let (mut work, mut foreign) = (Vec::new(), Vec::new());
         for (step, label) in plan.steps.iter().zip(0..) {
             lowering.label = label;

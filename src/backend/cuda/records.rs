@@ -50,12 +50,12 @@ macro_rules! records {
     )*};
 }
 
-/// What a [`Step`] does. Its body is the record of the same name, or [`Ledger`] for the parts of a tick.
+/// What a [`Step`] does. Its body is the record of the same name, or [`DeviceState`] for the parts of a tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
 pub enum Kind {
     Pack, Fill, Map, Instruction, Reduce, Product, Gather, Scatter,
-    Begin, Latch, Admit, Stash, Stage, Commit, Finish,
+    Begin, Latch, Admit, Backup, Stage, Commit, Finish,
     FillIndexed, Scan, Sum, Sort, RunLengths,
 }
 
@@ -74,17 +74,17 @@ pub enum Reduction { Fold, Scan, Position }
 /// Why a computation failed.
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
-pub enum Mishap { Division, Index, Budget }
+pub enum FailureKind { Division, Index, Budget }
 
 // The plan's primitives.
 records! {
     struct Step { kind: u32, /** Its position in the plan. */ label: u32, body: Array<u64, 19> }
 
     /// The first failure of a tick's computation.
-    struct Trouble {
+    struct Failure {
         /// The step's label plus one, or zero.
         step: u32,
-        mishap: u32,
+        kind: u32,
         index: i64,
         len: u64,
         /// The turns that recorded loops have taken.
@@ -94,7 +94,7 @@ records! {
         padding: u32,
     }
 
-    struct Frame { arena: Pointer<u8>, weights: Pointer<u8>, trouble: Pointer<Trouble> }
+    struct Frame { arena: Pointer<u8>, weights: Pointer<u8>, failure: Pointer<Failure> }
 
     /// The elements from `first` on come from `from`, which is in bytes, and lie `stride` elements apart.
     struct Run { first: u32, from: u32, stride: i32 }
@@ -273,7 +273,7 @@ records! {
     struct ElementGuards { low: f64, high: f64, per_second: f64, pose: f64, safe: f64, evidence: f64 }
 
     /// The device's copy of an instance's progress, and the guards that belong to no port.
-    struct Standing {
+    struct Progress {
         blended_ns: i64,
         is_ready: u32,
         has_left: u32,
@@ -287,7 +287,7 @@ records! {
 
     /// How a tick ended. `cause` is a `Cause`, or zero if nothing objected.
     struct Report {
-        trouble: Trouble,
+        failure: Failure,
         value: f64,
         cause: u32,
         latches: u32,
@@ -308,14 +308,14 @@ records! {
         computes: u32,
         commits: u32,
         /// Computes, and leaves no trace.
-        rehearses: u32,
+        is_dry_run: u32,
         /// A `Cause` for which the host skips the tick, or zero.
         imposed_cause: u32,
     }
 
-    /// The tick in progress. An objection is a number that is smaller the sooner the CPU would have found it.
+    /// The tick in progress. A breach is a number that is smaller the sooner the CPU would have found it.
     struct Tick {
-        /// The objections to computing, and to committing.
+        /// The breaches to computing, and to committing.
         before: u64,
         after: u64,
         /// Which of the ring's requests is next.
@@ -326,12 +326,12 @@ records! {
     }
 
     /// Where an instance keeps all of the above.
-    struct Ledger {
+    struct DeviceState {
         /// In pinned memory: `depth` requests, each `request_words` long with its transfers.
         ring: Pointer<u64>,
         request: Pointer<Request>,
         tick: Pointer<Tick>,
-        standing: Pointer<Standing>,
+        progress: Pointer<Progress>,
         /// The inputs', and then the outputs'.
         port_guards: Pointer<PortGuards>,
         element_guards: Pointer<ElementGuards>,
@@ -350,7 +350,7 @@ records! {
     }
 
     /// Copies a segment's memory, if the tick is to leave no trace in it.
-    struct Stash { request: Pointer<Request>, tick: Pointer<Tick>, to: Pointer<u64>, from: Pointer<u64>, words: u64 }
+    struct Backup { request: Pointer<Request>, tick: Pointer<Tick>, to: Pointer<u64>, from: Pointer<u64>, words: u64 }
 }
 
 impl Step {

@@ -77,16 +77,16 @@ pub fn main(arguments: &Arguments, output: Output, started: cold::Start) -> Resu
     let Some(rate) = arguments.rate else { return output.print(&json, || table.render()) };
 
     let periods = arguments.ticks.unwrap_or(((rate * DEFAULT_TIME.as_secs_f64()) as u64).clamp(1, DEFAULT_TICKS));
-    let spell = arguments.pacing.run(Robot::new(&pipeline, feed)?, rate, periods)?;
-    spell.outcome()?;
-    let (compute, figures) = (spell.statistics.compute, spell.json());
+    let run = arguments.pacing.run(Robot::new(&pipeline, feed)?, rate, periods)?;
+    run.outcome()?;
+    let (compute, figures) = (run.statistics.compute, run.json());
     json["back_to_back_p50_us"] = microseconds(p50).into();
     json["rate_hz"] = rate.into();
     ["p50_us", "p99_us", "max_us"].into_iter().for_each(|key| json[key] = figures["compute"][key].clone());
     figures.as_object().into_iter().flatten().for_each(|(key, value)| json[key] = value.clone());
     output.print(&json, || {
-        let (ratio, table, spell) = (compute.p50.div_duration_f64(p50), table.render(), spell.text());
-        format!("back to back\n{table}\nat {rate} Hz, where the median compute is {ratio:.2} times that\n{spell}")
+        let (ratio, table, run) = (compute.p50.div_duration_f64(p50), table.render(), run.text());
+        format!("back to back\n{table}\nat {rate} Hz, where the median compute is {ratio:.2} times that\n{run}")
     })
 }
 

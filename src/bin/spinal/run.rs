@@ -65,8 +65,8 @@ pub struct Pacing {
     require_real_time: bool,
 }
 
-/// What a spell in the loop came to.
-pub struct Spell {
+/// What a run of the loop came to.
+pub struct LoopRun {
     pub instance: Instance,
     pub statistics: Statistics,
     pub elapsed: Duration,
@@ -110,7 +110,7 @@ impl Pacing {
     }
 
     /// Runs a loop for so many periods, showing its progress.
-    pub fn run(&self, Robot { instance, buffers }: Robot, rate: f64, periods: u64) -> Result<Spell> {
+    pub fn run(&self, Robot { instance, buffers }: Robot, rate: f64, periods: u64) -> Result<LoopRun> {
         let feeder = Feeder { buffers, period_ns: 1e9 / rate, periods, first_latch: None };
         let period = Duration::from_secs_f64(1.0 / rate);
         let control = Loop::with_callbacks(instance, &self.options(period), feeder)?;
@@ -139,11 +139,11 @@ impl Pacing {
         control.collect();
         let (statistics, real_time) = (control.statistics(), control.real_time());
         let elapsed = period.mul_f64((statistics.ticks + statistics.skipped_periods).max(1) as f64);
-        Ok(Spell { instance: control.into_instance(), statistics, elapsed, real_time })
+        Ok(LoopRun { instance: control.into_instance(), statistics, elapsed, real_time })
     }
 }
 
-impl Spell {
+impl LoopRun {
     /// The share of one CPU that warming and spinning took.
     pub fn warming_share(&self) -> f64 {
         self.statistics.warming.div_duration_f64(self.elapsed)
@@ -212,13 +212,13 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     if let Some(path) = &arguments.record {
         robot.instance.record(path, &RecordOptions::new())?;
     }
-    let mut spell = arguments.pacing.run(robot, rate, (arguments.seconds * rate).round().max(1.0) as u64)?;
-    let recording = arguments.record.as_ref().map(|_| spell.instance.stop_recording()).transpose();
+    let mut run = arguments.pacing.run(robot, rate, (arguments.seconds * rate).round().max(1.0) as u64)?;
+    let recording = arguments.record.as_ref().map(|_| run.instance.stop_recording()).transpose();
     let recorded = recording.as_ref().ok().copied().flatten();
-    let outcome = spell.outcome();
-    let (outputs, histogram) = (last_outputs(&mut spell.instance)?, histogram(&spell.statistics.compute));
+    let outcome = run.outcome();
+    let (outputs, histogram) = (last_outputs(&mut run.instance)?, histogram(&run.statistics.compute));
 
-    let mut json = spell.json();
+    let mut json = run.json();
     json["rate_hz"] = rate.into();
     json["inputs"] = inputs.into();
     let bucket = |&(below, count): &(Duration, u64)| json!({ "below_us": microseconds(below), "count": count });
@@ -244,7 +244,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
             bars.row([show(below), count.to_string(), "#".repeat((40 * count).div_ceil(most) as usize)]);
         }
         let recorded = recorded.map(|it| format!("\nrecorded {} records, and dropped {}", it.written, it.dropped));
-        let (values, figures, bars) = (values.render(), spell.text(), bars.render());
+        let (values, figures, bars) = (values.render(), run.text(), bars.render());
         format!("{rate} Hz, inputs: {inputs}\n\n{values}\n{figures}\n{bars}{}", recorded.unwrap_or_default())
     })?;
     outcome?;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use zip::read::{ArchiveOffset, Config};
 use zip::{CompressionMethod, ZipArchive, ZipReadOptions};
 
-use super::schema::{Payloads, Program, TensorMeta};
+use super::schema::{ExportedProgram, Payloads, TensorMeta};
 use crate::error::{Error, Result, bail, ensure, error};
 use crate::import::refusal;
 use crate::limits;
@@ -26,10 +26,10 @@ pub(super) struct Stored {
 }
 
 /// The program, and its tensors by their names in the module.
-pub(super) fn read(data: Bytes) -> Result<(Program, HashMap<String, Stored>)> {
+pub(super) fn read(data: Bytes) -> Result<(ExportedProgram, HashMap<String, Stored>)> {
     let mut archive = Archive::open(data)?;
     let model = archive.model_name()?;
-    let program: Program = archive.json(&format!("models/{model}.json"))?;
+    let program: ExportedProgram = archive.json(&format!("models/{model}.json"))?;
     let major = program.schema_version.major;
     ensure!(
         major == SCHEMA_MAJOR,

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 use archive::Stored;
 use bytes::Bytes;
-use schema::{Argument, InputSpec, OutputSpec, Program, Size, TensorMeta};
+use schema::{Argument, ExportedProgram, InputSpec, OutputSpec, Size, TensorMeta};
 use scope::Scope;
 use tensor::Tensor;
 
@@ -22,7 +22,7 @@ use crate::graph::{Graph, Value};
 use crate::limits;
 
 pub(super) struct Pt2Model {
-    program: Program,
+    program: ExportedProgram,
     stored: HashMap<String, Stored>,
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Result, bail, ensure};
 use crate::tensor::DType;
 
 #[derive(Deserialize)]
-pub(super) struct Program {
+pub(super) struct ExportedProgram {
     pub graph_module: Module,
     /// The lengths that each symbol was traced for.
     pub range_constraints: HashMap<String, Range>,

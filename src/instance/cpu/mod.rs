@@ -44,7 +44,7 @@ pub(super) struct Executor {
     segments: Vec<Range<usize>>,
     /// The outputs of the tick in progress. A commit exchanges them with those of the [`State`].
     staged: Box<[u8]>,
-    /// The segments' memory, while a rehearsal uses the original.
+    /// The segments' memory, while a dry run uses the original.
     spare: Box<[u8]>,
     /// Whether the tick in progress has changed the segments' memory, which cannot be undone.
     pub segments_changed: bool,
@@ -205,7 +205,7 @@ impl Executor {
     }
 
     /// Runs the machine on the inputs that it holds, and leaves no trace in the state.
-    pub fn rehearse<T>(&mut self, run: impl FnOnce(&mut Machine) -> T) -> T {
+    pub fn dry_run<T>(&mut self, run: impl FnOnce(&mut Machine) -> T) -> T {
         let mut start = 0;
         for segment in &self.segments {
             self.spare[start..][..segment.len()].copy_from_slice(&self.machine.memory()[segment.clone()]);
@@ -223,7 +223,7 @@ impl Executor {
     pub fn warm(&mut self, guards: &Settings, state: &State) {
         black_box(self.inputs_pass(guards));
         black_box((self.held.first().copied(), state.outputs.first().copied()));
-        if self.rehearse(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
+        if self.dry_run(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
             let _ = black_box(self.stage(guards, state, 1));
         }
     }

@@ -5,27 +5,29 @@
 //! which the host later moves its own [`State`] on in the same way. Anything else that changes the state first waits
 //! for the device ([`Executor::hand_back`]), and is sent with the next launch.
 
-mod ledger;
-mod orders;
+mod device_state;
 mod profile;
 mod queue;
 mod ring;
 mod ticks;
+mod transfers;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytemuck::Zeroable;
 
-use self::ledger::Ledger;
-use self::profile::Stopwatch;
-use self::ring::{Berth, Job, Ring};
+use self::device_state::DeviceState;
+use self::profile::StepTimer;
+use self::ring::{Job, Ring, RingSlot};
+pub(super) use self::transfers::Staging;
 use super::bindings::Held;
 use super::fault::{Breach, Cause};
 use super::guards::{Action, Settings};
 use super::state::State;
+use crate::backend::StreamOrder;
 use crate::backend::cuda::records::{Kind, Request, Transfer};
-use crate::backend::cuda::{Call, DriverError, Event, Gpu, Machine, Ordering, PinnedMemory, Queue, Script};
+use crate::backend::cuda::{Call, DriverError, Event, Gpu, Machine, PinnedMemory, Queue, Sequence};
 use crate::error::{Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::tensor::DType;
@@ -43,11 +45,11 @@ enum Latest {
 
 pub(super) struct Executor {
     /// A whole tick; and its second half alone, for a loop, which decides between the halves whether it is too late.
-    tick: Script,
-    second_half: Script,
-    stopwatch: Option<Stopwatch>,
+    tick: Sequence,
+    second_half: Sequence,
+    timer: Option<StepTimer>,
     machine: Machine,
-    ledger: Ledger,
+    device: DeviceState,
     ring: Ring,
     transit: PinnedMemory,
     /// Marks a producer's stream.
@@ -74,8 +76,8 @@ pub(super) struct Host<'a> {
 }
 
 /// The work that an operation follows, and the work that follows it.
-type Orderings = [Ordering; 2];
-const UNORDERED: Orderings = [Ordering { stream: None, event: None }; 2];
+type Orderings = [StreamOrder; 2];
+const UNORDERED: Orderings = [StreamOrder { stream: None, event: None }; 2];
 
 /// Why an operation was not accepted.
 enum Refusal {
@@ -90,14 +92,14 @@ impl Executor {
     pub fn new(pipeline: &Pipeline, machine: Machine, guards: &Settings, state: &State) -> Result<Self> {
         let program = machine.program.clone();
         let ring = Ring::new(pipeline, &program.gpu)?;
-        let ledger = Ledger::new(pipeline, &machine, &ring)?;
-        let [before, after] = ticks::edges(&ledger, &machine);
-        let second_half = ledger.steps(&machine, &[Kind::Begin, Kind::Stage, Kind::Commit, Kind::Finish]);
+        let device = DeviceState::new(pipeline, &machine, &ring)?;
+        let [before, after] = ticks::edges(&device, &machine);
+        let second_half = device.steps(&machine, &[Kind::Begin, Kind::Stage, Kind::Commit, Kind::Finish]);
         let lasting_bytes = machine.lasting().map(|range| range.len()).max().unwrap_or(0);
         let mut executor = Self {
-            tick: Script::capture(&machine, before.iter().chain(program.work.iter().flatten()).chain(&after))?,
-            second_half: Script::capture(&machine, &second_half)?,
-            stopwatch: None,
+            tick: Sequence::capture(&machine, before.iter().chain(program.work.iter().flatten()).chain(&after))?,
+            second_half: Sequence::capture(&machine, &second_half)?,
+            timer: None,
             transit: PinnedMemory::new(&program.gpu.context, lasting_bytes.min(TRANSIT_BYTES))?,
             marker: Event::new(&program.gpu.context, false)?,
             held: vec![Held::default(); pipeline.inputs().len()],
@@ -110,11 +112,11 @@ impl Executor {
             segments_changed: false,
             failure: Message::default(),
             machine,
-            ledger,
+            device,
             ring,
         };
         // A graph's first launch uploads it. The instance's warm-up does that for the other.
-        executor.run_part(Host { guards, state }, Request::zeroed(), Self::play_second_half);
+        executor.run_part(Host { guards, state }, Request::zeroed(), Self::launch_second_half);
         executor.loss.map_or(Ok(executor), |loss| Err(loss.into()))
     }
 
@@ -124,14 +126,14 @@ impl Executor {
 
     pub fn write(&mut self, input: usize) -> &mut [u8] {
         (self.held[input], self.inputs[input].1) = (Held::Fresh, Latest::Host);
-        self.ledger.input_mut(input)
+        self.device.input_mut(input)
     }
 
     pub fn input(&self, input: usize) -> &[u8] {
-        self.ledger.input(input)
+        self.device.input(input)
     }
 
-    /// The objection to every tick once the device has failed.
+    /// What refuses every tick once the device has failed.
     fn lost(&mut self) -> Option<Breach> {
         self.failure.fail(Status::DeviceFault, format_args!("{}", self.loss?));
         self.segments_changed = true;
@@ -159,49 +161,49 @@ impl Executor {
         &mut self,
         host: Host<'_>,
         [producer, consumer]: Orderings,
-        work: impl FnOnce(&mut Self, &Queue<'_>, Berth) -> Call<Job>,
+        work: impl FnOnce(&mut Self, &Queue<'_>, RingSlot) -> Call<Job>,
     ) -> Result<(), Refusal> {
-        let blame = |cause: DriverError, refusal: fn(DriverError) -> Refusal| match cause.is_about_handle() {
+        let classify = |cause: DriverError, refusal: fn(DriverError) -> Refusal| match cause.is_about_handle() {
             true => Ok(Err(refusal(cause))),
             false => Err(cause),
         };
         let queued = self.with_queue(|this, queue| {
             if let Err(cause) = queue.follow(producer, &this.marker) {
-                return blame(cause, Refusal::Producer);
+                return classify(cause, Refusal::Producer);
             }
             if std::mem::take(&mut this.host_is_ahead) {
                 // SAFETY: the host only gets ahead in `hand_back`, which waits for all earlier work.
-                unsafe { this.ledger.push(queue, host.guards, host.state) }?;
+                unsafe { this.device.push(queue, host.guards, host.state) }?;
             }
-            let berth = this.ring.vacancy();
-            let job = work(this, queue, berth)?;
-            queue.record(this.ring.event(berth))?;
-            this.ring.take_off(job);
-            match queue.lead(consumer, this.ring.event(berth)) {
-                Err(cause) => queue.synchronize().and_then(|()| blame(cause, Refusal::Consumer)),
+            let slot = this.ring.next_slot();
+            let job = work(this, queue, slot)?;
+            queue.record(this.ring.event(slot))?;
+            this.ring.push(job);
+            match queue.lead(consumer, this.ring.event(slot)) {
+                Err(cause) => queue.synchronize().and_then(|()| classify(cause, Refusal::Consumer)),
                 Ok(()) => Ok(Ok(())),
             }
         });
         queued.unwrap_or(Err(Refusal::Lost))
     }
 
-    /// Whether the first `count` flights, at least one, are complete by the deadline. On a failed device all are.
-    fn has_landed(&mut self, count: usize, deadline: Option<Instant>) -> bool {
-        let last = self.ring.flights[count - 1].berth;
+    /// Whether the first `count` pending operations, at least one, are complete by the deadline. On a failed device all are.
+    fn is_complete(&mut self, count: usize, deadline: Option<Instant>) -> bool {
+        let last = self.ring.pending[count - 1].slot;
         self.with_queue(|this, queue| queue.reaches(this.ring.event(last), deadline)).unwrap_or(true)
     }
 
     /// Brings the host's outputs up to date. Nothing is in flight.
     fn fetch_outputs(&mut self, state: &mut State) {
         if std::mem::take(&mut self.outputs_are_stale) {
-            self.with_queue(|this, queue| this.ledger.fetch_outputs(queue, state));
+            self.with_queue(|this, queue| this.device.fetch_outputs(queue, state));
         }
     }
 
     /// Brings the host's copy of an input up to date. Nothing is in flight.
     fn fetch_input(&mut self, input: usize) {
         if self.inputs[input].1 == Latest::Device {
-            self.with_queue(|this, queue| this.ledger.fetch_input(queue, input));
+            self.with_queue(|this, queue| this.device.fetch_input(queue, input));
             self.inputs[input].1 = Latest::Both;
         }
     }
@@ -210,7 +212,7 @@ impl Executor {
     fn hand_back(&mut self, state: &mut State) {
         self.fetch_outputs(state);
         if std::mem::take(&mut self.accepted_is_stale) {
-            self.with_queue(|this, queue| this.ledger.fetch_accepted(queue, state));
+            self.with_queue(|this, queue| this.device.fetch_accepted(queue, state));
         }
         for input in 0..self.inputs.len() {
             if self.held[input].is_written() {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 
-use super::ring::{Flight, Job};
+use super::ring::{Job, PendingOperation};
 use super::{Executor, Host, Latest, Orderings, Refusal, UNORDERED};
 use crate::backend::cuda::Remote;
 use crate::backend::cuda::records::Exchange;
@@ -28,32 +28,32 @@ impl Instance {
         matches!(self.executor, Cuda(_))
     }
 
-    fn flights(&self) -> impl Iterator<Item = &Flight> {
-        let flights = if let Cuda(cuda) = &self.executor { Some(&cuda.ring.flights) } else { None };
-        flights.into_iter().flatten()
+    fn pending(&self) -> impl Iterator<Item = &PendingOperation> {
+        let pending = if let Cuda(cuda) = &self.executor { Some(&cuda.ring.pending) } else { None };
+        pending.into_iter().flatten()
     }
 
-    /// Finishes the first `count` flights, if they are complete by the deadline.
-    fn land(&mut self, count: usize, deadline: Option<Instant>) -> bool {
+    /// Finishes the first `count` pending, if they are complete by the deadline.
+    fn finish_pending(&mut self, count: usize, deadline: Option<Instant>) -> bool {
         let Cuda(cuda) = &mut self.executor else { return true };
-        let has_landed = count == 0 || cuda.has_landed(count, deadline);
-        if has_landed {
+        let is_complete = count == 0 || cuda.is_complete(count, deadline);
+        if is_complete {
             (0..count).for_each(|_| self.finish_first());
         }
-        has_landed
+        is_complete
     }
 
     /// Waits for all that is in flight.
     #[inline]
     pub(in crate::instance) fn drain(&mut self) {
         if self.is_on_gpu() {
-            self.land(self.flights().count(), None);
+            self.finish_pending(self.pending().count(), None);
         }
     }
 
-    /// Finishes the flights that are complete.
+    /// Finishes the pending that are complete.
     pub(in crate::instance) fn poll(&mut self) {
-        while self.flights().next().is_some() && self.land(1, Some(Instant::now())) {}
+        while self.pending().next().is_some() && self.finish_pending(1, Some(Instant::now())) {}
     }
 
     /// Waits for the device and takes the state back from it, so that the host may read and change all of it.
@@ -97,11 +97,11 @@ impl Instance {
     }
 
     pub(in crate::instance) fn await_operation(&mut self, operation: Operation, timeout: Duration) {
-        let position = self.flights().position(|flight| flight.operation == Some(operation));
+        let position = self.pending().position(|pending| pending.operation == Some(operation));
         if let Some(position) = position {
             // Even a century may fit in a deadline, and waiting without one leaves the method to the driver.
             let is_endless = timeout > Duration::from_secs(1 << 30);
-            self.land(position + 1, (!is_endless).then(|| Instant::now() + timeout));
+            self.finish_pending(position + 1, (!is_endless).then(|| Instant::now() + timeout));
         }
     }
 
@@ -109,20 +109,20 @@ impl Instance {
     pub(in crate::instance) fn name_operation(&mut self, is_queued: bool) -> Operation {
         let (true, Cuda(cuda)) = (is_queued, &mut self.executor) else { return self.operations.complete(Ok(())) };
         let operation = self.operations.begin();
-        cuda.ring.flights.back_mut().into_iter().for_each(|flight| flight.operation = Some(operation));
+        cuda.ring.pending.back_mut().into_iter().for_each(|pending| pending.operation = Some(operation));
         operation
     }
 
     /// How many given tensors the device may still be reading.
-    pub(in crate::instance) fn gifts_in_flight(&self) -> usize {
-        self.flights().filter(|flight| matches!(flight.job, Job::Write(Some(_)))).count()
+    pub(in crate::instance) fn pending_given_tensors(&self) -> usize {
+        self.pending().filter(|pending| matches!(pending.job, Job::Write(Some(_)))).count()
     }
 
     /// Has a tensor deleted once the write that was just submitted is complete.
     pub(in crate::instance) fn retire_after(&mut self, write: Operation, tensor: Managed) {
-        let latest = if let Cuda(cuda) = &mut self.executor { cuda.ring.flights.back_mut() } else { None };
-        match latest.filter(|flight| flight.operation == Some(write)) {
-            Some(flight) => flight.job = Job::Write(Some(tensor)),
+        let latest = if let Cuda(cuda) = &mut self.executor { cuda.ring.pending.back_mut() } else { None };
+        match latest.filter(|pending| pending.operation == Some(write)) {
+            Some(pending) => pending.job = Job::Write(Some(tensor)),
             None => self.events.retire(tensor),
         }
     }
@@ -166,8 +166,8 @@ impl Instance {
     pub(super) fn queue_write(&mut self, input: usize, tensor: Remote, orderings: Orderings) -> Result<(), Status> {
         self.queue(|cuda, host, _| {
             cuda.enqueue(host, orderings, |cuda, queue, _| {
-                let job = Exchange { packed: cuda.ledger.input_address(input).into(), ..tensor.job };
-                // SAFETY: the ledger has room for the port, and the tensor outlives the operation by contract.
+                let job = Exchange { packed: cuda.device.input_address(input).into(), ..tensor.job };
+                // SAFETY: the device state has room for the port, and the tensor outlives the operation by contract.
                 unsafe { cuda.gpu().exchange(queue, &job) }?;
                 (cuda.held[input], cuda.inputs[input].1) = (Held::Fresh, Latest::Device);
                 Ok(Job::Write(None))
@@ -184,36 +184,36 @@ impl Instance {
         let port = &self.pipeline.outputs()[output];
         let (dtype, len) = (port.dtype as u32, port.element_count() as u32);
         self.queue(|cuda, host, _| {
-            cuda.enqueue(host, orderings, |cuda, queue, berth| {
+            cuda.enqueue(host, orderings, |cuda, queue, slot| {
                 let (mut job, sink) = match destination {
                     Destination::Remote(tensor) => (tensor.job, None),
                     Destination::Host(sink) => {
-                        let staged = cuda.ring.output_address(berth, cuda.ledger.outputs.range(output).start);
+                        let staged = cuda.ring.output_address(slot, cuda.device.outputs.range(output).start);
                         let mut job = Exchange { dtype, len, writes_tensor: 1, ..Exchange::zeroed() };
                         (job.tensor.data, job.tensor.dtype) = (staged.into(), dtype);
                         (job, Some(sink))
                     }
                 };
                 (job.packed, job.gate) =
-                    (cuda.ledger.output_address(output).into(), cuda.ledger.readiness_address().into());
-                // SAFETY: as in `queue_write`; and the berth has room for every output.
+                    (cuda.device.output_address(output).into(), cuda.device.readiness_address().into());
+                // SAFETY: as in `queue_write`; and the slot has room for every output.
                 unsafe { cuda.gpu().exchange(queue, &job) }?;
                 Ok(Job::Read { output, sink })
             })
         })
     }
 
-    /// Does the host's part of the first flight, which is complete.
+    /// Does the host's part of the first operation, which is complete.
     fn finish_first(&mut self) {
         let Cuda(cuda) = &mut self.executor else { return };
-        let Some(Flight { job, operation, berth }) = cuda.ring.flights.pop_front() else { return };
+        let Some(PendingOperation { job, operation, slot }) = cuda.ring.pending.pop_front() else { return };
         let is_lost = cuda.lost().is_some();
         let result = match job {
-            Job::Tick { set, period_ns, objection, reports_outputs } => {
+            Job::Tick { set, period_ns, breach: imposed, reports_outputs } => {
                 cuda.outputs_are_stale |= !reports_outputs;
-                let committed = match cuda.absorb(Some(berth), reports_outputs, &mut self.state) {
+                let committed = match cuda.absorb(Some(slot), reports_outputs, &mut self.state) {
                     _ if self.state.progress.fault.is_some() && !is_lost => Err(None),
-                    Err(breach) if breach.cause == Cause::UnboundInput => Err(objection),
+                    Err(breach) if breach.cause == Cause::UnboundInput => Err(imposed),
                     committed => committed.map_err(Some),
                 };
                 cuda.segments_changed &= committed.is_err();
@@ -224,17 +224,17 @@ impl Instance {
                 let delivered = self
                     .bindings
                     .set(set)
-                    .deliver(&self.output_packing, outputs, result, |sink| is_lost || sink.transfer(&gpu).is_none());
+                    .deliver(&self.output_packing, outputs, result, |sink| is_lost || gpu.transfer(sink).is_none());
                 delivered.map_err(|cause| self.fail_on(cause)).and(result)
             }
-            Job::Write(gift) => {
-                gift.into_iter().for_each(|tensor| self.events.retire(tensor));
+            Job::Write(given) => {
+                given.into_iter().for_each(|tensor| self.events.retire(tensor));
                 if is_lost { Err(self.lose_device()) } else { Ok(()) }
             }
             _ if is_lost => Err(self.lose_device()),
             Job::Read { output, sink } => {
                 if let Some(sink) = sink.filter(|_| self.state.progress.is_ready) {
-                    sink.store(cuda.ring.outputs(berth, self.output_packing.range(output)));
+                    sink.store(cuda.ring.outputs(slot, self.output_packing.range(output)));
                 }
                 self.require_outputs()
             }

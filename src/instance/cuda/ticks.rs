@@ -2,8 +2,8 @@
 
 use bytemuck::Zeroable;
 
-use super::ledger::Ledger;
-use super::ring::{Berth, Job};
+use super::device_state::DeviceState;
+use super::ring::{Job, RingSlot};
 use super::{Executor, Host, Latest, Orderings, Refusal, UNORDERED};
 use crate::backend::cuda::records::{Kind, Report, Request, Transfer};
 use crate::backend::cuda::{Call, Machine, Queue, Work};
@@ -16,12 +16,12 @@ use crate::instance::state::State;
 const ALWAYS_REPORTED_BYTES: usize = 4096;
 
 /// The steps before the plan's, and after them.
-pub(super) fn edges(ledger: &Ledger, machine: &Machine) -> [Vec<Work>; 2] {
-    let mut before = ledger.steps(machine, &[Kind::Begin, Kind::Latch, Kind::Admit]);
-    before.extend(ledger.stashes(machine, true));
+pub(super) fn edges(device: &DeviceState, machine: &Machine) -> [Vec<Work>; 2] {
+    let mut before = device.steps(machine, &[Kind::Begin, Kind::Latch, Kind::Admit]);
+    before.extend(device.backups(machine, true));
     // Outputs may lie in a segment's memory, but only a tick that commits nothing puts that back.
-    let mut after = ledger.stashes(machine, false);
-    after.extend(ledger.steps(machine, &[Kind::Stage, Kind::Commit, Kind::Finish]));
+    let mut after = device.backups(machine, false);
+    after.extend(device.steps(machine, &[Kind::Stage, Kind::Commit, Kind::Finish]));
     [before, after]
 }
 
@@ -36,10 +36,10 @@ impl Executor {
                 Latch::Written if is_recorded => self.fetch_input(input),
                 Latch::Written => {}
                 Latch::Unbound => unbound = unbound.or(Some(input)),
-                Latch::Bound(source) => match source.transfer(self.gpu()).filter(|_| !is_recorded) {
+                Latch::Bound(source) => match self.gpu().transfer(source).filter(|_| !is_recorded) {
                     Some(transfer) => (self.transfers[input], self.inputs[input].1) = (transfer, Latest::Device),
                     None => {
-                        source.load(self.ledger.input_mut(input)).unwrap_or_else(|cause| self.abandon(cause));
+                        source.load(self.device.input_mut(input)).unwrap_or_else(|cause| self.abandon(cause.into()));
                         self.inputs[input].1 = Latest::Host;
                     }
                 },
@@ -49,29 +49,29 @@ impl Executor {
     }
 
     /// Writes the next request, with the inputs that only the host has.
-    fn post(&mut self, request: Request, reports_outputs: bool, berth: Berth) {
+    fn post(&mut self, request: Request, reports_outputs: bool, slot: RingSlot) {
         for (input, (dtype, latest)) in self.inputs.iter_mut().enumerate() {
             if request.computes != 0 && *latest == Latest::Host {
-                let data = self.ring.stage(berth, self.ledger.inputs.range(input), self.ledger.input(input)).into();
+                let data = self.ring.stage(slot, self.device.inputs.range(input), self.device.input(input)).into();
                 (self.transfers[input], *latest) =
                     (Transfer { data, dtype: *dtype as u32, ..Transfer::zeroed() }, Latest::Both);
             }
         }
-        let outputs = if reports_outputs { self.ring.output_address(berth, 0) } else { 0 };
-        let request = Request { report: self.ring.report_address(berth).into(), outputs: outputs.into(), ..request };
+        let outputs = if reports_outputs { self.ring.output_address(slot, 0) } else { 0 };
+        let request = Request { report: self.ring.report_address(slot).into(), outputs: outputs.into(), ..request };
         self.ring.request(&request, &self.transfers);
         self.transfers.fill(Transfer::zeroed());
     }
 
-    fn play_tick(&mut self, queue: &Queue<'_>) -> Call<()> {
-        // SAFETY: the executor owns the script and its memory, and waits before it frees them. Bound tensors outlive
+    fn launch_tick(&mut self, queue: &Queue<'_>) -> Call<()> {
+        // SAFETY: the executor owns the sequence and its memory, and waits before it frees them. Bound tensors outlive
         // their operations by contract.
-        unsafe { self.machine.play(queue, &self.tick, &mut self.failure) }
+        unsafe { self.machine.launch(queue, &self.tick, &mut self.failure) }
     }
 
-    pub(super) fn play_second_half(&mut self, queue: &Queue<'_>) -> Call<()> {
-        // SAFETY: as in `play_tick`.
-        unsafe { self.machine.play(queue, &self.second_half, &mut self.failure) }
+    pub(super) fn launch_second_half(&mut self, queue: &Queue<'_>) -> Call<()> {
+        // SAFETY: as in `launch_tick`.
+        unsafe { self.machine.launch(queue, &self.second_half, &mut self.failure) }
     }
 
     /// Queues a whole tick.
@@ -82,26 +82,26 @@ impl Executor {
         bindings: &BindingSet,
         orderings: Orderings,
     ) -> Result<(), Refusal> {
-        self.enqueue(host, orderings, |this, queue, berth| {
-            let objection = this.latch(bindings, false).err();
+        self.enqueue(host, orderings, |this, queue, slot| {
+            let breach = this.latch(bindings, false).err();
             this.loss.map_or(Ok(()), Err)?;
-            let mut reports_outputs = this.ledger.outputs.bytes <= ALWAYS_REPORTED_BYTES;
+            let mut reports_outputs = this.device.outputs.bytes <= ALWAYS_REPORTED_BYTES;
             for (nth, sink) in bindings.outputs.iter().chain([&bindings.status]).enumerate() {
-                match sink.as_ref().map(|sink| sink.transfer(this.gpu())) {
+                match sink.as_ref().map(|sink| this.gpu().transfer(sink)) {
                     Some(Some(transfer)) => this.transfers[this.inputs.len() + nth] = transfer,
                     Some(None) => reports_outputs |= nth < bindings.outputs.len(),
                     None => {}
                 }
             }
             let (period_ns, imposed_cause) =
-                (host.guards.period_ns.unwrap_or(0), objection.map_or(0, |breach| breach.cause as u32));
+                (host.guards.period_ns.unwrap_or(0), breach.map_or(0, |breach| breach.cause as u32));
             this.post(
                 Request { period_ns, computes: 1, commits: 1, imposed_cause, ..Request::zeroed() },
                 reports_outputs,
-                berth,
+                slot,
             );
-            this.play_tick(queue)?;
-            Ok(Job::Tick { set, period_ns, objection, reports_outputs })
+            this.launch_tick(queue)?;
+            Ok(Job::Tick { set, period_ns, breach, reports_outputs })
         })
     }
 
@@ -110,56 +110,61 @@ impl Executor {
         &mut self,
         host: Host<'_>,
         request: Request,
-        play: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
-    ) -> Option<Berth> {
-        let queued = self.enqueue(host, UNORDERED, |this, queue, berth| {
-            this.post(request, request.commits != 0, berth);
-            play(this, queue).map(|()| Job::Part)
+        launch: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
+    ) -> Option<RingSlot> {
+        let queued = self.enqueue(host, UNORDERED, |this, queue, slot| {
+            this.post(request, request.commits != 0, slot);
+            launch(this, queue).map(|()| Job::Part)
         });
         queued.ok()?;
-        self.has_landed(1, None);
-        self.ring.flights.pop_front().map(|flight| flight.berth).filter(|_| self.loss.is_none())
+        self.is_complete(1, None);
+        self.ring.pending.pop_front().map(|operation| operation.slot).filter(|_| self.loss.is_none())
     }
 
     pub fn compute(&mut self, guards: &Settings, state: &mut State) -> Result<(), Breach> {
-        let berth =
-            self.run_part(Host { guards, state }, Request { computes: 1, ..Request::zeroed() }, Self::play_tick);
-        self.absorb(berth, false, state)
+        let slot =
+            self.run_part(Host { guards, state }, Request { computes: 1, ..Request::zeroed() }, Self::launch_tick);
+        self.absorb(slot, false, state)
     }
 
     pub fn commit(&mut self, guards: &Settings, state: &mut State, period_ns: i64) -> Result<(), Breach> {
         let request = Request { period_ns, commits: 1, ..Request::zeroed() };
-        let berth = self.run_part(Host { guards, state }, request, Self::play_second_half);
-        self.absorb(berth, true, state)?;
+        let slot = self.run_part(Host { guards, state }, request, Self::launch_second_half);
+        self.absorb(slot, true, state)?;
         self.segments_changed = false;
         Ok(())
     }
 
     /// Computes on the inputs that the device holds, and leaves no trace in the state.
-    pub(super) fn rehearse(
+    pub(super) fn dry_run(
         &mut self,
         host: Host<'_>,
-        play: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
+        launch: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
     ) -> Option<Report> {
         // A latch that no launch followed may name tensors that are gone.
         self.transfers.fill(Transfer::zeroed());
-        let berth = self.run_part(host, Request { computes: 1, rehearses: 1, ..Request::zeroed() }, play)?;
-        Some(self.ring.report(berth))
+        let slot = self.run_part(host, Request { computes: 1, is_dry_run: 1, ..Request::zeroed() }, launch)?;
+        Some(self.ring.report(slot))
     }
 
     pub fn warm(&mut self, guards: &Settings, state: &State) {
         let failure = self.failure.clone();
-        self.rehearse(Host { guards, state }, Self::play_tick);
+        self.dry_run(Host { guards, state }, Self::launch_tick);
         self.failure = failure;
     }
 
-    /// Takes a complete launch's report into the host's state, and returns its objection.
-    pub(super) fn absorb(&mut self, berth: Option<Berth>, has_outputs: bool, state: &mut State) -> Result<(), Breach> {
-        let (None, Some(berth)) = (self.loss, berth) else { return self.lost().map_or(Ok(()), Err) };
-        let report = self.ring.report(berth);
+    /// Takes a complete launch's report into the host's state, and returns its breach.
+    pub(super) fn absorb(
+        &mut self,
+        slot: Option<RingSlot>,
+        has_outputs: bool,
+        state: &mut State,
+    ) -> Result<(), Breach> {
+        let (None, Some(slot)) = (self.loss, slot) else { return self.lost().map_or(Ok(()), Err) };
+        let report = self.ring.report(slot);
         let cause = Cause::from_code(report.cause as i32);
         if has_outputs && (state.progress.is_ready || report.is_good != 0) {
-            state.outputs.copy_from_slice(self.ring.outputs(berth, 0..state.outputs.len()));
+            state.outputs.copy_from_slice(self.ring.outputs(slot, 0..state.outputs.len()));
             self.outputs_are_stale = false;
         }
         (state.clamps, state.progress.has_accepted) =
@@ -171,7 +176,7 @@ impl Executor {
         let Some(cause) = cause else { return Ok(()) };
         let breach = Breach::new(cause, if report.latches != 0 { Action::Latch } else { Action::Skip });
         if cause == Cause::FailedTick {
-            self.machine.explain(&report.trouble, &mut self.failure);
+            self.machine.explain(&report.failure, &mut self.failure);
             return Err(breach);
         }
         Err(breach.port(report.port as usize).element(report.element as usize, report.value))

@@ -1,4 +1,4 @@
-//! Parses a kernel's statements, and those of the functions that it calls, into one [`Program`].
+//! Parses a kernel's statements, and those of the functions that it calls, into one [`ParsedKernel`].
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use super::lexer::{Lexer, Position, Token};
 use super::names::Names;
 use super::{Item, Module, enter_body, quote};
 use crate::error::{Context, Result, bail, ensure, error};
-use crate::ptx::Program;
+use crate::ptx::ParsedKernel;
 use crate::ptx::isa::{Modifier, Modifiers, Opcode, Special, Type};
 use crate::ptx::program::{Instruction, Operand};
 
@@ -42,7 +42,7 @@ struct Parser<'a> {
     line: u32,
 }
 
-pub(super) fn parse_entry(module: &Module, position: Position) -> Result<Program> {
+pub(super) fn parse_entry(module: &Module, position: Position) -> Result<ParsedKernel> {
     let (labels, callers) = (Vec::new(), Vec::new());
     let mut parser =
         Parser { module, names: Names::new(module), labels, callers, inlined_bytes: 0, line: position.line };

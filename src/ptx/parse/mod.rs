@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::lexer::{Lexer, Position, Token};
-use super::Program;
+use super::ParsedKernel;
 use crate::error::{Context, Result, bail, ensure};
 
 /// Something that a module defines.
@@ -44,7 +44,7 @@ impl Module {
     }
 
     /// Parses the kernel `entry`, with all that it calls.
-    pub fn program(&self, entry: &str) -> Result<Program> {
+    pub fn program(&self, entry: &str) -> Result<ParsedKernel> {
         match self.items.get(entry) {
             Some(&Item::Entry(position)) => body::parse_entry(self, position),
             _ => bail!(InvalidFile, "the PTX has no entry '{}'", entry.escape_debug()),

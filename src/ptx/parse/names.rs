@@ -6,7 +6,7 @@ use super::declaration::{Attributes, Declaration, Space, literal};
 use super::lexer::{Lexer, Position, Token};
 use super::{Item, Module};
 use crate::error::{Result, bail, ensure, error};
-use crate::ptx::Program;
+use crate::ptx::ParsedKernel;
 use crate::ptx::isa::Type;
 use crate::ptx::program::{Operand, Register};
 use crate::ptx::space::{DATA_BASE, DYNAMIC_SHARED, LOCAL_BASE, MAX_SPACE_BYTES, PARAMETER_BASE};
@@ -29,7 +29,7 @@ struct Scope<'a> {
 /// The names that are visible, and the program in which they get their places.
 pub(super) struct Names<'a> {
     module: &'a Module,
-    pub program: Program,
+    pub program: ParsedKernel,
     scopes: Vec<Scope<'a>>,
     /// The addresses of variables that exist once, however often their function is inlined, by declaration.
     statics: HashMap<usize, u64>,
@@ -39,8 +39,11 @@ pub(super) struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn new(module: &'a Module) -> Self {
         // The first two registers are the budget and the carry.
-        let program =
-            Program { registers: vec![Type::U64, Type::Pred], text: module.text.clone(), ..Program::default() };
+        let program = ParsedKernel {
+            registers: vec![Type::U64, Type::Pred],
+            text: module.text.clone(),
+            ..ParsedKernel::default()
+        };
         Self { module, program, scopes: Vec::new(), statics: HashMap::new(), local_bytes: 0 }
     }
 

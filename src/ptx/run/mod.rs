@@ -12,7 +12,7 @@ use self::jit::{Code, Jit};
 use self::printf::Printer;
 use super::space::{Layout, Store};
 use super::translate::{Sites, Task, translate};
-use super::{Launch, Program};
+use super::{Launch, ParsedKernel};
 use crate::error::{Result, ensure};
 
 /// Why a kernel stopped.
@@ -78,7 +78,7 @@ impl Compiler {
         Jit::new().map(Self)
     }
 
-    pub fn compile(&mut self, program: &Program, launch: &Launch) -> Result<Kernel> {
+    pub fn compile(&mut self, program: &ParsedKernel, launch: &Launch) -> Result<Kernel> {
         launch.check()?;
         let fits = launch.arguments.as_ref().is_none_or(|arguments| arguments.len() == program.parameter_bytes());
         ensure!(fits, InvalidArgument, "the arguments do not fit the kernel's parameters");

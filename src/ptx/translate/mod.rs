@@ -29,7 +29,7 @@ use super::parse::quote;
 use super::program::Instruction;
 use super::run::{Cause, Wait};
 use super::space::Layout;
-use super::{Launch, Program};
+use super::{Launch, ParsedKernel};
 use crate::error::{Context, Error, Result, error};
 
 /// Each pass finds the loops that those of the last pass uncover. After these, every loop is taken to repeat.
@@ -38,7 +38,7 @@ const HOPEFUL_PASSES: usize = 4;
 /// What a translation is of.
 #[derive(Clone, Copy)]
 pub(super) struct Task<'a> {
-    pub program: &'a Program,
+    pub program: &'a ParsedKernel,
     pub launch: &'a Launch,
     pub layout: &'a Layout,
     /// Takes a pointer to a [`Frame`](super::run::Frame). Returns 0, or 1 more than an index into `faults`.

@@ -9,7 +9,7 @@ use crate::ptx::builder::Value;
 use crate::ptx::isa::{Special, Type};
 use crate::ptx::program::{BUDGET, Instruction, Operand, Register};
 use crate::ptx::range::Range;
-use crate::ptx::{Program, WARP_SIZE};
+use crate::ptx::{ParsedKernel, WARP_SIZE};
 
 /// Where a register's value is. A thread saves its registers before it waits, and reloads each when it is needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +44,7 @@ pub(super) struct Registers {
 }
 
 impl Registers {
-    pub fn new(program: &Program) -> Self {
+    pub fn new(program: &ParsedKernel) -> Self {
         let count = program.registers.len();
         Self { slots: vec![None; count], rows: vec![None; count], row_count: 0 }
     }

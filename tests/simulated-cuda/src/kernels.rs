@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUresult::{self, *};
 
 use crate::driver::{Driver, Handle, Outcome, require};
 use crate::memory;
-use crate::ptx::{self, Compiler, Kernel, Program};
+use crate::ptx::{self, Compiler, Kernel, ParsedKernel};
 
 pub const COMPUTE_CAPABILITY: [i32; 2] = [9, 0];
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
@@ -25,7 +25,7 @@ const SET_CONDITIONAL: &str = ".func cudaGraphSetConditional(.param .b64 handle,
 #[derive(Default)]
 pub struct Kernels {
     modules: HashMap<String, Arc<Text>>,
-    programs: HashMap<(usize, String), Arc<Program>>,
+    programs: HashMap<(usize, String), Arc<ParsedKernel>>,
     /// By program, block and dynamic shared memory.
     compiled: HashMap<(usize, [u32; 3], u32), Kernel>,
     scratch: Vec<u128>,
@@ -40,13 +40,13 @@ pub struct Module {
 
 pub struct Function {
     pub module: Handle,
-    pub program: Arc<Program>,
+    pub program: Arc<ParsedKernel>,
     pub allowed_shared_bytes: u32,
 }
 
 pub struct Launch {
     module: Handle,
-    program: Arc<Program>,
+    program: Arc<ParsedKernel>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,

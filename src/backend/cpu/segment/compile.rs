@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::{CompiledSegment, Step, sort};
 use crate::error::{Context, Result, ensure};
-use crate::ptx::{self, GLOBAL_BASE, Kernel, Program};
+use crate::ptx::{self, GLOBAL_BASE, Kernel, ParsedKernel};
 use crate::warp::{self, ArrayOperation, Operation, Segment};
 
 /// Far more than fits in a control period, and used up by an endless loop within a few seconds.
@@ -35,7 +35,7 @@ struct ParsedModule {
 }
 
 struct ParsedEntry {
-    program: Program,
+    program: ParsedKernel,
     kernels: HashMap<ptx::Launch, Arc<Kernel>>,
 }
 
@@ -132,7 +132,7 @@ impl SegmentCompiler {
 
 /// A kernel takes the id of a mesh or the like as a plain `uint64`, so the capture does not mark it. But the id is a
 /// pointer of the process that made the capture, and shows when the kernel reads through it.
-fn refuse_handles(kernel: &Kernel, program: &Program, arguments: &[u8]) -> Result<()> {
+fn refuse_handles(kernel: &Kernel, program: &ParsedKernel, arguments: &[u8]) -> Result<()> {
     const LEAST_HOST_ADDRESS: u64 = 1 << 32;
     const LARGEST_DESCRIPTOR: u64 = 1 << 12;
     for (index, parameter) in program.parameters().iter().enumerate() {

@@ -13,6 +13,7 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, *};
 
+use crate::backend::DeviceError;
 use crate::error::{Error, Message, Result, Status, error};
 
 /// The result of a driver call. It holds nothing on the heap, so ticks may return it.
@@ -70,6 +71,18 @@ impl fmt::Display for DriverError {
             Some((name, text)) => write!(f, "{} failed with {name} ({text})", self.call),
             None => write!(f, "{} failed with CUDA error {}", self.call, self.code),
         }
+    }
+}
+
+impl From<DriverError> for DeviceError {
+    fn from(DriverError { call, code }: DriverError) -> Self {
+        Self { call, code, describe: |error, f| fmt::Display::fmt(&DriverError::from(error), f) }
+    }
+}
+
+impl From<DeviceError> for DriverError {
+    fn from(DeviceError { call, code, .. }: DeviceError) -> Self {
+        Self { call, code }
     }
 }
 

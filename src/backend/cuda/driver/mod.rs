@@ -13,8 +13,8 @@ pub(crate) use context::Context;
 pub(crate) use graph::{Conditional, Graph};
 pub(crate) use memory::{DeviceMemory, PinnedMemory};
 pub(crate) use module::{Function, Module, Shape};
-pub(crate) use probe::{Driver, Version};
-pub(crate) use stream::{Event, Ordering, Queue, Stream};
+pub(crate) use probe::{Driver, Version, survey};
+pub(crate) use stream::{Event, Queue, Stream};
 
 /// The value that a driver call leaves behind a pointer.
 fn fetch<T>(mut value: T, call: impl FnOnce(*mut T) -> Call<()>) -> Call<T> {

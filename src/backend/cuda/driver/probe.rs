@@ -8,6 +8,7 @@ use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUresult};
 
 use super::api::Api;
 use super::{Call, fetch};
+use crate::backend::Survey;
 use crate::error::{Result, ensure, error};
 
 /// A major and a minor number: of CUDA, of PTX, or of a GPU's compute capability.
@@ -35,6 +36,20 @@ pub(crate) struct DeviceInfo {
     pub memory_bytes: usize,
     pub(super) handle: CUdevice,
     pub(super) multiprocessors: u32,
+}
+
+/// Starts the driver, and describes it and its devices.
+pub(crate) fn survey() -> Result<Survey> {
+    let driver = Driver::find()?;
+    let describe = |(ordinal, device): (usize, &DeviceInfo)| {
+        let (capability, mebibytes) = (device.compute_capability, device.memory_bytes >> 20);
+        format!("cuda:{ordinal}: {}, compute capability {capability}, {mebibytes} MiB", device.name)
+    };
+    Ok(Survey {
+        driver: format!("driver for CUDA {}, PTX up to {}", driver.version, driver.ptx_version()),
+        path: driver.path(),
+        devices: driver.devices()?.iter().enumerate().map(describe).collect(),
+    })
 }
 
 impl Driver {

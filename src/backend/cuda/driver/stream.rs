@@ -9,6 +9,7 @@ use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_f
 
 use super::context::Current;
 use super::{Call, Context, DeviceMemory, fetch};
+use crate::backend::StreamOrder;
 
 /// It neither waits for CUDA's default stream nor holds it up. Dropping it waits for its work.
 pub(crate) struct Stream {
@@ -27,13 +28,6 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 // SAFETY: likewise.
 unsafe impl Send for Event {}
-
-/// A caller's stream and event, each of which is valid for the call that it is given to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Ordering {
-    pub stream: Option<*mut c_void>,
-    pub event: Option<*mut c_void>,
-}
 
 impl Stream {
     pub fn new(context: &Arc<Context>) -> Call<Self> {
@@ -132,9 +126,9 @@ impl Queue<'_> {
     }
 
     /// Makes later work wait, on the GPU, for what the producer has queued so far. `scratch` marks its stream.
-    pub fn follow(&self, producer: Ordering, scratch: &Event) -> Call<()> {
+    pub fn follow(&self, producer: StreamOrder, scratch: &Event) -> Call<()> {
         let api = self.current.api;
-        // SAFETY: ours are live, and the caller's are by the contract of `Ordering`.
+        // SAFETY: ours are live, and the caller's are by the contract of `StreamOrder`.
         unsafe {
             if let Some(stream) = producer.stream {
                 api.cuEventRecord(scratch.raw, stream.cast())?;
@@ -145,7 +139,7 @@ impl Queue<'_> {
     }
 
     /// Orders the consumer after this stream's work so far, which `done` has just recorded.
-    pub fn lead(&self, consumer: Ordering, done: &Event) -> Call<()> {
+    pub fn lead(&self, consumer: StreamOrder, done: &Event) -> Call<()> {
         let api = self.current.api;
         // SAFETY: as in `follow`.
         unsafe {
@@ -155,13 +149,13 @@ impl Queue<'_> {
     }
 
     /// Records the consumer's event after this stream's work so far.
-    pub fn signal(&self, consumer: Ordering) -> Call<()> {
+    pub fn signal(&self, consumer: StreamOrder) -> Call<()> {
         // SAFETY: as in `follow`.
         consumer.event.map_or(Ok(()), |event| unsafe { self.current.api.cuEventRecord(event.cast(), self.stream.raw) })
     }
 
     /// Blocks this thread until the producer's work is complete.
-    pub fn await_producer(&self, producer: Ordering) -> Call<()> {
+    pub fn await_producer(&self, producer: StreamOrder) -> Call<()> {
         let api = self.current.api;
         // SAFETY: as in `follow`.
         unsafe {

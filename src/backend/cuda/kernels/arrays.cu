@@ -39,7 +39,7 @@ __device__ inline void fill_indexed(const Frame& frame, const FillIndexed& step,
             u32 position = rest % axis.count;
             i32 index = axis.is_indexed ? load_i32(at(frame, axis.indices), position) : position;
             if (index < 0 || u32(index) >= axis.extent)
-                return fail(frame.trouble, label, Mishap::Index, index, axis.extent);
+                return fail(frame.failure, label, FailureKind::Index, index, axis.extent);
             to += u64(index) * axis.stride;
             rest /= axis.count;
         }

@@ -12,9 +12,9 @@ template <class T = u8> __device__ inline T* at(const Frame& frame, Address addr
 }
 
 // Keeps the tick's first failure. Later steps still run, and nothing of the tick is committed.
-__device__ inline void fail(Trouble* trouble, u32 label, u32 mishap, i64 index = 0, u64 len = 0) {
-    if (atomicCAS(&trouble->step, 0, label + 1) != 0) return;
-    trouble->mishap = mishap;
-    trouble->index = index;
-    trouble->len = len;
+__device__ inline void fail(Failure* failure, u32 label, u32 kind, i64 index = 0, u64 len = 0) {
+    if (atomicCAS(&failure->step, 0, label + 1) != 0) return;
+    failure->kind = kind;
+    failure->index = index;
+    failure->len = len;
 }

@@ -14,7 +14,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Fram
     for (u32 index = 0; index < count; index++) {
         __syncthreads();
         const Step& step = steps[index];
-        const Ledger& ledger = body_of<Ledger>(step);
+        const DeviceState& device = body_of<DeviceState>(step);
         switch (step.kind) {
         case Kind::Pack: pack(frame, body_of<Pack>(step)); break;
         case Kind::Fill: fill(frame, body_of<Fill>(step)); break;
@@ -29,13 +29,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Fram
             break;
         case Kind::Gather: gather(frame, body_of<Indexed>(step), step.label); break;
         case Kind::Scatter: scatter(frame, body_of<Indexed>(step), step.label); break;
-        case Kind::Begin: begin(frame, ledger); break;
-        case Kind::Latch: latch(ledger); break;
-        case Kind::Admit: admit(ledger); break;
-        case Kind::Stash: stash(body_of<Stash>(step)); break;
-        case Kind::Stage: stage(ledger); break;
-        case Kind::Commit: commit(frame, ledger); break;
-        case Kind::Finish: finish(frame, ledger); break;
+        case Kind::Begin: begin(frame, device); break;
+        case Kind::Latch: latch(device); break;
+        case Kind::Admit: admit(device); break;
+        case Kind::Backup: backup(body_of<Backup>(step)); break;
+        case Kind::Stage: stage(device); break;
+        case Kind::Commit: commit(frame, device); break;
+        case Kind::Finish: finish(frame, device); break;
         }
     }
 }

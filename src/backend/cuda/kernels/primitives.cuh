@@ -45,7 +45,7 @@ __device__ inline Bits apply(const Frame& frame, const Step& step, Bits a, Bits 
     if (dtype == DType::F32) return bits_of(float_binary(op, as_f32(a), as_f32(b)));
     if (dtype == DType::F64) return bits_of(float_binary(op, as_f64(a), as_f64(b)));
     if (!divides_by_zero(op, dtype == DType::I64, a, b)) return integer_binary(op, dtype == DType::I64, a, b);
-    fail(frame.trouble, step.label, Mishap::Division);
+    fail(frame.failure, step.label, FailureKind::Division);
     return 0;
 }
 
@@ -193,7 +193,7 @@ __device__ inline u32 place_of(const Frame& frame, const Indexed& step, u32 labe
         i64 index = at<i64>(frame, step.indices)[nth * step.rank + axis];
         u32 len = at<u32>(frame, step.axes)[axis];
         u64 position = index < 0 ? index + len : index;
-        if (position >= len) fail(frame.trouble, label, Mishap::Index, index, len);
+        if (position >= len) fail(frame.failure, label, FailureKind::Index, index, len);
         place = place * len + (position < len ? u32(position) : 0);
     }
     return place;

@@ -1,13 +1,13 @@
 // Blends and limits on an output, number for number as the CPU executor's shaping.rs applies them.
 #pragma once
 
-#include "objection.cuh"
+#include "breach.cuh"
 
 // The nearest value of a type.
 __device__ inline Bits nearest(f64 value, u32 dtype) { return from_f64(is_float(dtype) ? value : round(value), dtype); }
 
 struct Shaping {
-    const Ledger& ledger;
+    const DeviceState& device;
     const Slot& slot;
     const PortGuards& guards;
     u32 port;
@@ -15,9 +15,9 @@ struct Shaping {
     __device__ bool is_needed() const {
         return guards.limits != Action::Off || guards.rate != Action::Off || guards.blend_ns != 0;
     }
-    __device__ f64 period() const { return f64(ledger.request->period_ns) / 1e9; }
+    __device__ f64 period() const { return f64(device.request->period_ns) / 1e9; }
     __device__ f64 row_period() const { return slot.row_period != 0 ? slot.row_period : period(); }
-    __device__ ElementGuards& bounds(u32 element) const { return ledger.element_guards[slot.first + element]; }
+    __device__ ElementGuards& bounds(u32 element) const { return device.element_guards[slot.first + element]; }
 
     // The element in the row of an earlier chunk that applies just before this tick's first.
     __device__ f64 before(const u8* earlier, u32 element, u32 row) const {
@@ -32,10 +32,10 @@ struct Shaping {
 
     __device__ f64 blend(u32 element, u32 row, f64 value) const {
         if (guards.blend_ns == 0) return value;
-        f64 elapsed_ns = f64(ledger.standing->blended_ns + ledger.request->period_ns);
+        f64 elapsed_ns = f64(device.progress->blended_ns + device.request->period_ns);
         f64 weight = (elapsed_ns + f64(row) * row_period() * 1e9) / f64(guards.blend_ns);
-        if (weight >= 1 || !(guards.has_pose || ledger.standing->has_origin)) return value;
-        f64 start = guards.has_pose ? bounds(element).pose : before(ledger.origin, element, row);
+        if (weight >= 1 || !(guards.has_pose || device.progress->has_origin)) return value;
+        f64 start = guards.has_pose ? bounds(element).pose : before(device.origin, element, row);
         return isfinite(start) ? start + weight * (value - start) : value;
     }
 
@@ -47,8 +47,8 @@ struct Shaping {
             return true;
         }
         bounds(element).evidence = value;
-        Objection{Objection::Port, port, element, Objection::Finite, cause, action == Action::Latch}.raise(
-            &ledger.tick->after);
+        Breach{Breach::Port, port, element, Breach::Finite, cause, action == Action::Latch}.raise(
+            &device.tick->after);
         return false;
     }
 
@@ -60,7 +60,7 @@ struct Shaping {
         if (guards.rate == Action::Off) return value;
 
         f64 previous = row > 0                     ? above
-                       : ledger.standing->has_left ? before(ledger.outputs, element, row)
+                       : device.progress->has_left ? before(device.outputs, element, row)
                        : guards.has_pose           ? bound.pose
                                                    : nan("");
         if (isfinite(previous) && isfinite(bound.per_second)) {
@@ -73,7 +73,7 @@ struct Shaping {
     __device__ Bits apply(u32 element, u32 row, Bits bits, Bits above) const {
         f64 computed = to_f64(bits, slot.dtype), wanted = blend(element, row, computed);
         f64 limited = limit(element, row, wanted, to_f64(above, slot.dtype));
-        if (bits_of(limited) != bits_of(wanted)) atomicAdd(&ledger.tick->output_clamps, 1);
+        if (bits_of(limited) != bits_of(wanted)) atomicAdd(&device.tick->output_clamps, 1);
         // A value that stays is not rewritten, since a double cannot hold every 64-bit integer.
         return bits_of(limited) == bits_of(computed) ? bits : nearest(limited, slot.dtype);
     }

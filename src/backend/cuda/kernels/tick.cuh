@@ -27,194 +27,194 @@ struct Element {
         return action != Action::Off && !is_finite(bits, slot.dtype);
     }
 
-    __device__ Objection non_finite(u32 stage, Bits bits, u32 cause, u32 action) const {
-        return Objection::non_finite(stage, port, index, to_f64(bits, slot.dtype), cause, action);
+    __device__ Breach non_finite(u32 stage, Bits bits, u32 cause, u32 action) const {
+        return Breach::non_finite(stage, port, index, to_f64(bits, slot.dtype), cause, action);
     }
 };
 
-__device__ inline const Transfer* transfers(const Ledger& ledger) {
-    return reinterpret_cast<const Transfer*>(ledger.request + 1);
+__device__ inline const Transfer* transfers(const DeviceState& device) {
+    return reinterpret_cast<const Transfer*>(device.request + 1);
 }
 
 // Fetches the next request across the bus, all its words at once.
-__device__ inline void begin(const Frame& frame, const Ledger& ledger) {
-    Tick& tick = *ledger.tick;
-    const volatile u64* words = ledger.ring + tick.cursor * ledger.request_words;
-    for (u32 word = threadIdx.x; word < ledger.request_words; word += BLOCK_THREADS) {
-        reinterpret_cast<u64*>(ledger.request)[word] = words[word];
+__device__ inline void begin(const Frame& frame, const DeviceState& device) {
+    Tick& tick = *device.tick;
+    const volatile u64* words = device.ring + tick.cursor * device.request_words;
+    for (u32 word = threadIdx.x; word < device.request_words; word += BLOCK_THREADS) {
+        reinterpret_cast<u64*>(device.request)[word] = words[word];
     }
     __syncthreads();
     if (threadIdx.x != 0) return;
 
-    const Request& request = *ledger.request;
-    Objection objection = {Objection::Imposed, 0, 0, 0, request.imposed_cause, false};
-    tick.cursor = (tick.cursor + 1) % ledger.depth;
+    const Request& request = *device.request;
+    Breach breach = {Breach::Imposed, 0, 0, 0, request.imposed_cause, false};
+    tick.cursor = (tick.cursor + 1) % device.depth;
     tick.input_clamps = tick.output_clamps = 0;
-    tick.after = NO_OBJECTION;
+    tick.after = NO_BREACH;
     if (request.computes) {
-        tick.before = ledger.standing->is_faulted ? 0 : request.imposed_cause != 0 ? objection.encoded() : NO_OBJECTION;
-        *frame.trouble = {};
+        tick.before = device.progress->is_faulted ? 0 : request.imposed_cause != 0 ? breach.encoded() : NO_BREACH;
+        *frame.failure = {};
     }
 }
 
-__device__ inline void latch(const Ledger& ledger) {
-    for (u32 item = first_item(); item < ledger.inputs_side.elements; item += all_threads()) {
-        Element input = Element::find(ledger.inputs_side, item);
-        const Transfer& tensor = transfers(ledger)[input.port];
-        Bits bits = tensor.data ? read_tensor(tensor, input.index, input.slot.dtype) : input.get(ledger.latched);
-        input.put(ledger.latched, bits);
-        u32 action = ledger.port_guards[input.port].non_finite;
+__device__ inline void latch(const DeviceState& device) {
+    for (u32 item = first_item(); item < device.inputs_side.elements; item += all_threads()) {
+        Element input = Element::find(device.inputs_side, item);
+        const Transfer& tensor = transfers(device)[input.port];
+        Bits bits = tensor.data ? read_tensor(tensor, input.index, input.slot.dtype) : input.get(device.latched);
+        input.put(device.latched, bits);
+        u32 action = device.port_guards[input.port].non_finite;
         if (!input.offends(bits, action)) continue;
-        bool can_repair = action == Action::Clamp && ledger.standing->has_accepted &&
-                          !input.offends(input.get(ledger.accepted), action);
+        bool can_repair = action == Action::Clamp && device.progress->has_accepted &&
+                          !input.offends(input.get(device.accepted), action);
         if (!can_repair)
-            input.non_finite(Objection::Port, bits, Cause::NonFiniteInput, action).raise(&ledger.tick->before);
+            input.non_finite(Breach::Port, bits, Cause::NonFiniteInput, action).raise(&device.tick->before);
     }
 }
 
 // The steps that follow run whatever the verdict, so a refused tick gives them the last good inputs.
-__device__ inline void admit(const Ledger& ledger) {
-    bool is_refused = ledger.tick->before != NO_OBJECTION;
-    for (u32 item = first_item(); item < ledger.inputs_side.elements; item += all_threads()) {
-        Element input = Element::find(ledger.inputs_side, item);
-        Bits bits = input.get(ledger.latched);
-        bool is_replaced = is_refused || input.offends(bits, ledger.port_guards[input.port].non_finite);
-        if (is_replaced) bits = input.get(ledger.accepted);
+__device__ inline void admit(const DeviceState& device) {
+    bool is_refused = device.tick->before != NO_BREACH;
+    for (u32 item = first_item(); item < device.inputs_side.elements; item += all_threads()) {
+        Element input = Element::find(device.inputs_side, item);
+        Bits bits = input.get(device.latched);
+        bool is_replaced = is_refused || input.offends(bits, device.port_guards[input.port].non_finite);
+        if (is_replaced) bits = input.get(device.accepted);
         store(input.in_arena(), input.size(), bits);
-        if (is_refused || ledger.request->rehearses) continue;
-        input.put(is_replaced ? ledger.latched : ledger.accepted, bits);
-        if (is_replaced) atomicAdd(&ledger.tick->input_clamps, 1);
+        if (is_refused || device.request->is_dry_run) continue;
+        input.put(is_replaced ? device.latched : device.accepted, bits);
+        if (is_replaced) atomicAdd(&device.tick->input_clamps, 1);
     }
 }
 
-__device__ inline void stash(const Stash& step) {
-    if (step.tick->before == NO_OBJECTION && !step.request->rehearses) return;
+__device__ inline void backup(const Backup& step) {
+    if (step.tick->before == NO_BREACH && !step.request->is_dry_run) return;
     for (u64 word = first_item(); word < step.words; word += all_threads()) step.to[word] = step.from[word];
 }
 
 // Limits on change hold from row to row, so the thread of a chunk's first row takes the rows below it too.
-__device__ inline void stage_output(const Ledger& ledger, Element output) {
+__device__ inline void stage_output(const DeviceState& device, Element output) {
     const Slot& slot = output.slot;
-    const PortGuards& guards = ledger.port_guards[ledger.inputs_side.count + output.port];
-    Shaping shaping = {ledger, slot, guards, output.port};
+    const PortGuards& guards = device.port_guards[device.inputs_side.count + output.port];
+    Shaping shaping = {device, slot, guards, output.port};
     u32 rows = shaping.is_needed() ? max(slot.rows, 1u) : 1;
     if (rows > 1 && output.index / slot.row_stride % rows != 0) return;
     Bits above = 0;
     for (u32 row = 0; row < rows; row++, output.index += slot.row_stride) {
         Bits bits = load(output.in_arena(), output.size());
         if (output.offends(bits, guards.non_finite)) {
-            Bits last = output.get(ledger.outputs);
-            if (guards.non_finite != Action::Clamp || !ledger.standing->has_left ||
+            Bits last = output.get(device.outputs);
+            if (guards.non_finite != Action::Clamp || !device.progress->has_left ||
                 output.offends(last, guards.non_finite)) {
-                return output.non_finite(Objection::Port, bits, Cause::NonFiniteOutput, guards.non_finite)
-                    .raise(&ledger.tick->after);
+                return output.non_finite(Breach::Port, bits, Cause::NonFiniteOutput, guards.non_finite)
+                    .raise(&device.tick->after);
             }
             bits = last;
-            atomicAdd(&ledger.tick->output_clamps, 1);
+            atomicAdd(&device.tick->output_clamps, 1);
         }
         above = shaping.is_needed() ? shaping.apply(output.index, row, bits, above) : bits;
-        output.put(ledger.staged, above);
+        output.put(device.staged, above);
     }
 }
 
-__device__ inline void stage(const Ledger& ledger) {
-    if (!ledger.request->commits) return;
-    u32 outputs = ledger.outputs_side.elements, action = ledger.standing->non_finite_state;
-    for (u32 item = first_item(); item < outputs + ledger.feedback_side.elements; item += all_threads()) {
+__device__ inline void stage(const DeviceState& device) {
+    if (!device.request->commits) return;
+    u32 outputs = device.outputs_side.elements, action = device.progress->non_finite_state;
+    for (u32 item = first_item(); item < outputs + device.feedback_side.elements; item += all_threads()) {
         if (item < outputs) {
-            stage_output(ledger, Element::find(ledger.outputs_side, item));
+            stage_output(device, Element::find(device.outputs_side, item));
             continue;
         }
-        Element next = Element::find(ledger.feedback_side, item - outputs);
+        Element next = Element::find(device.feedback_side, item - outputs);
         Bits bits = load(next.in_arena(), next.size());
         if (!next.offends(bits, action)) continue;
-        if (action == Action::Clamp) atomicAdd(&ledger.tick->output_clamps, 1);
-        else next.non_finite(Objection::Feedback, bits, Cause::NonFiniteState, action).raise(&ledger.tick->after);
+        if (action == Action::Clamp) atomicAdd(&device.tick->output_clamps, 1);
+        else next.non_finite(Breach::Feedback, bits, Cause::NonFiniteState, action).raise(&device.tick->after);
     }
 }
 
 struct Verdict {
-    u64 objection;
+    u64 breach;
     bool has_computed, is_good, latches;
 
-    __device__ Verdict(const Frame& frame, const Ledger& ledger) {
-        const Tick& tick = *ledger.tick;
-        has_computed = tick.before == NO_OBJECTION;
-        objection = has_computed ? tick.after : tick.before;
-        if (has_computed && (frame.trouble->step != 0 || frame.trouble->foreign_step != 0)) {
-            objection =
-                Objection{Objection::Port, 0, 0, 0, Cause::FailedTick, ledger.standing->failed_tick == Action::Latch}
+    __device__ Verdict(const Frame& frame, const DeviceState& device) {
+        const Tick& tick = *device.tick;
+        has_computed = tick.before == NO_BREACH;
+        breach = has_computed ? tick.after : tick.before;
+        if (has_computed && (frame.failure->step != 0 || frame.failure->foreign_step != 0)) {
+            breach =
+                Breach{Breach::Port, 0, 0, 0, Cause::FailedTick, device.progress->failed_tick == Action::Latch}
                     .encoded();
         }
-        is_good = objection == NO_OBJECTION;
+        is_good = breach == NO_BREACH;
         // What a segment did to its own memory cannot be undone.
-        latches = !is_good && (ledger.standing->is_faulted || Objection::decode(objection).latches ||
+        latches = !is_good && (device.progress->is_faulted || Breach::decode(breach).latches ||
                                (has_computed && tick.has_segments));
     }
 };
 
-__device__ inline void commit(const Frame& frame, const Ledger& ledger) {
-    const Request& request = *ledger.request;
-    Verdict verdict(frame, ledger);
-    if (!request.commits || !(verdict.is_good || ledger.standing->is_ready)) return;
-    u32 outputs = ledger.outputs_side.elements, states = verdict.is_good ? ledger.feedback_side.elements : 0;
+__device__ inline void commit(const Frame& frame, const DeviceState& device) {
+    const Request& request = *device.request;
+    Verdict verdict(frame, device);
+    if (!request.commits || !(verdict.is_good || device.progress->is_ready)) return;
+    u32 outputs = device.outputs_side.elements, states = verdict.is_good ? device.feedback_side.elements : 0;
     for (u32 item = first_item(); item < outputs + states; item += all_threads()) {
         if (item >= outputs) {
-            Element next = Element::find(ledger.feedback_side, item - outputs);
+            Element next = Element::find(device.feedback_side, item - outputs);
             Bits bits = load(next.in_arena(), next.size());
-            if (!next.offends(bits, ledger.standing->non_finite_state))
+            if (!next.offends(bits, device.progress->non_finite_state))
                 store(next.slot.state + next.index * next.size(), next.size(), bits);
             continue;
         }
-        Element output = Element::find(ledger.outputs_side, item);
-        u32 port = ledger.inputs_side.count + output.port;
-        Bits bits = output.get(verdict.is_good ? ledger.staged : ledger.outputs);
-        if (verdict.latches && ledger.port_guards[port].has_safe_values)
-            bits = nearest(ledger.element_guards[item].safe, output.slot.dtype);
-        output.put(ledger.outputs, bits);
+        Element output = Element::find(device.outputs_side, item);
+        u32 port = device.inputs_side.count + output.port;
+        Bits bits = output.get(verdict.is_good ? device.staged : device.outputs);
+        if (verdict.latches && device.port_guards[port].has_safe_values)
+            bits = nearest(device.element_guards[item].safe, output.slot.dtype);
+        output.put(device.outputs, bits);
         if (request.outputs) output.put(request.outputs, bits);
-        if (transfers(ledger)[port].data) write_tensor(transfers(ledger)[port], output.index, output.slot.dtype, bits);
+        if (transfers(device)[port].data) write_tensor(transfers(device)[port], output.index, output.slot.dtype, bits);
     }
 }
 
-__device__ inline Report report_of(const Frame& frame, const Ledger& ledger, const Verdict& verdict) {
-    Report report = {*frame.trouble};
+__device__ inline Report report_of(const Frame& frame, const DeviceState& device, const Verdict& verdict) {
+    Report report = {*frame.failure};
     report.is_good = verdict.is_good;
     report.has_computed = verdict.has_computed;
-    report.has_accepted = ledger.standing->has_accepted;
-    report.clamps = ledger.tick->input_clamps + (verdict.is_good ? ledger.tick->output_clamps : 0);
+    report.has_accepted = device.progress->has_accepted;
+    report.clamps = device.tick->input_clamps + (verdict.is_good ? device.tick->output_clamps : 0);
     if (verdict.is_good) return report;
 
-    Objection objection = Objection::decode(verdict.objection);
-    report.cause = objection.cause;
-    report.latches = objection.latches;
-    report.port = objection.port;
-    report.element = objection.element;
+    Breach breach = Breach::decode(verdict.breach);
+    report.cause = breach.cause;
+    report.latches = breach.latches;
+    report.port = breach.port;
+    report.element = breach.element;
     report.value =
-        objection.value == Objection::Finite
-            ? ledger.element_guards[ledger.outputs_side.slots[objection.port].first + objection.element].evidence
-        : objection.value == Objection::NotANumber ? nan("")
-        : objection.value == Objection::Positive   ? f64(INFINITY)
+        breach.value == Breach::Finite
+            ? device.element_guards[device.outputs_side.slots[breach.port].first + breach.element].evidence
+        : breach.value == Breach::NotANumber ? nan("")
+        : breach.value == Breach::Positive   ? f64(INFINITY)
                                                    : f64(-INFINITY);
     return report;
 }
 
 // Moves the instance on as the host will when it reads the report, so that queued ticks see the outcome too.
-__device__ inline void finish(const Frame& frame, const Ledger& ledger) {
+__device__ inline void finish(const Frame& frame, const DeviceState& device) {
     if (threadIdx.x != 0) return;
-    const Request& request = *ledger.request;
-    Standing& standing = *ledger.standing;
-    Verdict verdict(frame, ledger);
-    if (request.computes && !request.rehearses && verdict.has_computed)
-        standing.has_accepted = standing.remembers_inputs;
-    Report report = *request.report = report_of(frame, ledger, verdict);
+    const Request& request = *device.request;
+    Progress& progress = *device.progress;
+    Verdict verdict(frame, device);
+    if (request.computes && !request.is_dry_run && verdict.has_computed)
+        progress.has_accepted = progress.remembers_inputs;
+    Report report = *request.report = report_of(frame, device, verdict);
     if (!request.commits) return;
 
-    const Transfer& word = transfers(ledger)[ledger.inputs_side.count + ledger.outputs_side.count];
+    const Transfer& word = transfers(device)[device.inputs_side.count + device.outputs_side.count];
     if (word.data) store_anywhere(word.data, sizeof(i32), verdict.is_good ? 0 : status_of(report.cause));
-    standing.is_faulted = verdict.latches;
+    progress.is_faulted = verdict.latches;
     if (verdict.is_good) {
-        standing.blended_ns = min(standing.blended_ns + request.period_ns, LONGEST_NS);
-        standing.is_ready = standing.has_left = true;
+        progress.blended_ns = min(progress.blended_ns + request.period_ns, LONGEST_NS);
+        progress.is_ready = progress.has_left = true;
     }
 }

@@ -10,7 +10,7 @@ use super::work::{Test, Work};
 use super::{Machine, Program};
 use crate::warp;
 
-pub(crate) struct Script {
+pub(crate) struct Sequence {
     pub(super) stages: Vec<Stage>,
     /// The graphs' kernels read them.
     _steps: DeviceMemory,
@@ -21,7 +21,7 @@ pub(super) enum Stage {
     Foreign(usize),
 }
 
-/// A node of a graph. Numbers are positions in the script's table of steps.
+/// A node of a graph. Numbers are positions in the sequence's table of steps.
 enum Node<'a> {
     Interpret { steps: Range<usize>, blocks: u32 },
     Array(&'a Function, usize),
@@ -53,7 +53,7 @@ fn arrange<'a>(work: impl IntoIterator<Item = &'a Work>, table: &mut Vec<Step>) 
             Work::Launch(kernel, launch, memory) => Node::Launch(kernel, launch, *memory),
             Work::If { test, then, otherwise } => Node::If(test, [then, otherwise].map(|body| arrange(body, table))),
             Work::While { test, turns, body } => Node::While(test, *turns, arrange(body, table)),
-            Work::Foreign(_) => unreachable!("a script is cut at its foreign calls"),
+            Work::Foreign(_) => unreachable!("a sequence is cut at its foreign calls"),
         };
         nodes.push(node);
     }
@@ -69,8 +69,8 @@ fn nesting(nodes: &[Node<'_>]) -> usize {
     nodes.iter().map(depth).max().unwrap_or(0)
 }
 
-impl Script {
-    /// The script is only played on this machine.
+impl Sequence {
+    /// The sequence is only played on this machine.
     pub fn capture<'a>(machine: &Machine, work: impl IntoIterator<Item = &'a Work>) -> Call<Self> {
         let (work, mut table) = (Vec::from_iter(work), Vec::new());
         let split = |part: &[&'a Work]| match *part {
@@ -116,7 +116,7 @@ impl Capturer<'_> {
     fn node(&self, queue: &Queue<'_>, node: &Node<'_>) -> Call<()> {
         let step_at = |position: usize| self.steps.at(position * size_of::<Step>());
         // SAFETY: our kernels get the parameters that they declare, and a Warp kernel's were checked against its PTX.
-        // Capturing runs nothing, and whoever plays the script keeps its memory alive.
+        // Capturing runs nothing, and whoever plays the sequence keeps its memory alive.
         let launch = |kernel, shape, arguments: &[*const u8]| unsafe { queue.launch(kernel, shape, arguments) };
         match *node {
             Node::Interpret { ref steps, blocks } => {
@@ -168,7 +168,7 @@ impl Capturer<'_> {
             argument(&negates),
             argument(&test.label),
             argument(&turns),
-            argument(&self.frame.trouble),
+            argument(&self.frame.failure),
         ];
         // SAFETY: as in `node`.
         unsafe { queue.launch(&test.kernel, Shape { block: 1, ..our_shape(1) }, &arguments) }

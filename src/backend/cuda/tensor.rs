@@ -1,5 +1,6 @@
 //! A caller's tensor wherever it lives: checked against what the driver knows of it, and reachable from both sides.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -8,8 +9,9 @@ use bytemuck::Zeroable;
 use super::Gpu;
 use super::driver::{Call, DeviceMemory, PinnedMemory};
 use super::records::{Exchange, Transfer};
+use crate::backend::{Accelerator, Bound, DeviceError, DeviceTensor};
 use crate::error::{Message, Result, Status, require};
-use crate::tensor::{Memory, Target, View, Walk};
+use crate::tensor::{Footprint, Memory, Target, Walk};
 
 /// A tensor that kernels can reach, as the copy between it and its port.
 #[derive(Clone, Copy)]
@@ -22,13 +24,13 @@ impl Remote {
     /// Checks that a tensor is what its descriptor claims. `None` stands for ordinary host memory.
     ///
     /// It does not allocate, and so a view by names still needs its table.
-    pub fn find<const WRITES: bool>(
+    pub fn find(
         gpu: &Gpu,
-        view: &View<'_, WRITES>,
+        tensor: &Footprint<'_>,
         port: Target<'_>,
         message: &mut Message,
     ) -> Result<Option<Self>, Status> {
-        let (Target { role, name, .. }, claimed, ours) = (port, view.memory(), gpu.ordinal() as i32);
+        let (Target { role, name, .. }, claimed, ours) = (port, tensor.memory, gpu.ordinal() as i32);
         if let Memory::Device(theirs) = claimed {
             require!(
                 theirs == ours,
@@ -37,11 +39,11 @@ impl Remote {
                 "{role} '{name}': the tensor is on cuda:{theirs}, and the instance on cuda:{ours}; copy it there"
             );
         }
-        let reach = view.reach();
+        let reach = &tensor.reach;
         if reach.is_empty() {
             return Ok(None);
         }
-        let lowest = view.address().wrapping_add_signed(reach.start as i64);
+        let lowest = tensor.address.wrapping_add_signed(reach.start as i64);
         let found =
             gpu.context.allocation_of(lowest).map_err(|cause| message.fail(cause.status(), format_args!("{cause}")))?;
         let is_as_claimed = match (claimed, found.kind) {
@@ -75,10 +77,10 @@ impl Remote {
         };
 
         let mut job = Exchange::zeroed();
-        (job.tensor.data, job.tensor.dtype) = (address.wrapping_sub(reach.start as u64).into(), view.dtype() as u32);
+        (job.tensor.data, job.tensor.dtype) = (address.wrapping_sub(reach.start as u64).into(), tensor.dtype as u32);
         (job.dtype, job.len, job.writes_tensor) =
-            (port.dtype as u32, port.shape.iter().product::<usize>() as u32, WRITES.into());
-        if let Walk::Strided(axes) = view.walk() {
+            (port.dtype as u32, port.shape.iter().product::<usize>() as u32, tensor.is_written.into());
+        if let Walk::Strided(axes) = tensor.walk {
             job.tensor.rank = axes.len() as u32;
             job.axes
                 .chunks_mut(2)
@@ -89,22 +91,22 @@ impl Remote {
     }
 }
 
-/// Carries a port's bytes between the host and a [`Remote`], and waits for them.
-pub(crate) struct Courier {
-    staging: RefCell<PinnedMemory>,
+/// Pinned memory through which a port's bytes pass between the host and a [`Remote`]. Each copy is waited for.
+pub(crate) struct StagingBuffer {
+    memory: RefCell<PinnedMemory>,
     pub gpu: Arc<Gpu>,
 }
 
-impl Courier {
+impl StagingBuffer {
     /// For ports of up to this size.
     pub fn new(gpu: Arc<Gpu>, bytes: usize) -> Call<Self> {
-        Ok(Self { staging: PinnedMemory::new(&gpu.context, bytes)?.into(), gpu })
+        Ok(Self { memory: PinnedMemory::new(&gpu.context, bytes)?.into(), gpu })
     }
 
     /// # Safety
-    /// The tensor was found on this courier's GPU, is still valid, and has a port of `packed.len()` bytes.
+    /// The tensor was found on this buffer's GPU, is still valid, and has a port of `packed.len()` bytes.
     pub unsafe fn load(&self, tensor: &Remote, packed: &mut [u8]) -> Call<()> {
-        let staging = self.staging.borrow();
+        let staging = self.memory.borrow();
         // SAFETY: passed on from the caller.
         unsafe { self.carry(tensor, &staging, packed.len()) }?;
         packed.copy_from_slice(staging.part(0..packed.len()));
@@ -112,9 +114,9 @@ impl Courier {
     }
 
     /// # Safety
-    /// As for [`Courier::load`].
+    /// As for [`StagingBuffer::load`].
     pub unsafe fn store(&self, tensor: &Remote, packed: &[u8]) -> Call<()> {
-        let mut staging = self.staging.borrow_mut();
+        let mut staging = self.memory.borrow_mut();
         staging.part_mut(0..packed.len()).copy_from_slice(packed);
         // SAFETY: passed on from the caller.
         unsafe { self.carry(tensor, &staging, packed.len()) }
@@ -128,83 +130,58 @@ impl Courier {
     }
 }
 
-/// A bound tensor. If only a GPU can reach it, loading and storing block.
-pub(crate) struct Link<const WRITES: bool> {
-    view: View<'static, WRITES>,
-    far: Option<Box<Far>>,
-}
-
-pub(crate) type Input = Link<false>;
-pub(crate) type Output = Link<true>;
-
-struct Far {
+/// A bound tensor that kernels can reach.
+pub(super) struct CudaTensor {
     remote: Remote,
     /// What `remote` points at, unless the tensor is packed.
     _layout: Option<DeviceMemory>,
-    courier: Courier,
+    staging: StagingBuffer,
 }
 
-impl<const WRITES: bool> Link<WRITES> {
-    /// `home` is the GPU that the pipeline runs on. Without one, the tensor's own is opened if it has one.
-    pub fn new(view: View<'static, WRITES>, port: Target<'_>, home: Option<&Arc<Gpu>>) -> Result<Self> {
-        let gpu = match home {
-            Some(gpu) => Some(gpu.clone()),
-            None => Gpu::of(view.memory())?,
+impl CudaTensor {
+    /// `None` stands for ordinary host memory.
+    pub fn new(gpu: Arc<Gpu>, tensor: &Footprint<'_>, port: Target<'_>) -> Result<Option<Self>> {
+        let Some(mut remote) = Message::capture(|message| Remote::find(&gpu, tensor, port, message))? else {
+            return Ok(None);
         };
-        let Some(gpu) = gpu else { return Ok(Self { view, far: None }) };
-        let Some(mut remote) = Message::capture(|message| Remote::find(&gpu, &view, port, message))? else {
-            return Ok(Self { view, far: None });
-        };
-        let words: &[u8] = match view.walk() {
+        let words: &[u8] = match tensor.walk {
             Walk::Packed => &[],
             Walk::Strided(axes) => bytemuck::cast_slice(&remote.job.axes[..2 * axes.len()]),
             Walk::Table(offsets) => bytemuck::cast_slice(offsets),
         };
         let layout = (!words.is_empty()).then(|| gpu.stream.enter()?.stored(words)).transpose()?;
         remote.job.tensor.layout = layout.as_ref().map_or(0, |layout| layout.at(0)).into();
-        let courier = Courier::new(gpu, remote.job.len as usize * port.dtype.size())?;
-        Ok(Self { view, far: Some(Box::new(Far { remote, _layout: layout, courier })) })
-    }
-
-    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
-        self.far.as_ref().map(|far| &far.courier.gpu)
-    }
-
-    /// How a GPU's kernels reach it, if they can.
-    #[inline]
-    pub fn transfer(&self, gpu: &Arc<Gpu>) -> Option<Transfer> {
-        self.far.as_ref().filter(|far| Arc::ptr_eq(&far.courier.gpu, gpu)).map(|far| far.remote.job.tensor)
-    }
-
-    /// Managed memory counts, since on a Jetson the host must not touch it while any kernel runs.
-    #[inline]
-    fn out_of_reach(&self) -> Option<&Far> {
-        self.far.as_deref().filter(|far| far.remote.kind != Memory::Pinned)
+        let staging = StagingBuffer::new(gpu, remote.job.len as usize * port.dtype.size())?;
+        Ok(Some(Self { remote, _layout: layout, staging }))
     }
 }
 
-impl Input {
-    /// Fills the port's bytes from the tensor.
-    #[inline]
-    pub fn load(&self, packed: &mut [u8]) -> Call<()> {
-        match self.out_of_reach() {
-            // SAFETY: the view's contract keeps the tensor valid, and the staging has exactly the port's size.
-            Some(far) => return unsafe { far.courier.load(&far.remote, packed) },
-            None => self.view.load(packed),
-        }
-        Ok(())
+impl DeviceTensor for CudaTensor {
+    fn accelerator(&self) -> Arc<dyn Accelerator> {
+        self.staging.gpu.clone()
+    }
+
+    /// Managed memory is not, since on a Jetson the host must not touch it while any kernel runs.
+    fn is_host_accessible(&self) -> bool {
+        self.remote.kind == Memory::Pinned
+    }
+
+    unsafe fn load(&self, packed: &mut [u8]) -> Result<(), DeviceError> {
+        // SAFETY: passed on from the caller.
+        Ok(unsafe { self.staging.load(&self.remote, packed) }?)
+    }
+
+    unsafe fn store(&self, packed: &[u8]) -> Result<(), DeviceError> {
+        // SAFETY: passed on from the caller.
+        Ok(unsafe { self.staging.store(&self.remote, packed) }?)
     }
 }
 
-impl Output {
-    /// Fills the tensor from the port's bytes.
+impl Gpu {
+    /// How this GPU's kernels reach a bound tensor, if they can.
     #[inline]
-    pub fn store(&self, packed: &[u8]) -> Call<()> {
-        match self.out_of_reach() {
-            // SAFETY: as in `load`.
-            Some(far) => return unsafe { far.courier.store(&far.remote, packed) },
-            None => self.view.store(packed),
-        }
-        Ok(())
+    pub fn transfer<const WRITES: bool>(&self, tensor: &Bound<WRITES>) -> Option<Transfer> {
+        let tensor: &CudaTensor = (tensor.on_device()? as &dyn Any).downcast_ref()?;
+        std::ptr::eq(&*tensor.staging.gpu, self).then_some(tensor.remote.job.tensor)
     }
 }

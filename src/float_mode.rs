@@ -3,7 +3,7 @@
 use std::arch::asm;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum FloatMode {
+pub(crate) enum FloatMode {
     /// Denormals are zero, so they cannot slow a network down.
     FlushToZero,
     /// As IEEE 754 has it, which Warp's kernels expect.
@@ -11,7 +11,7 @@ pub(super) enum FloatMode {
 }
 
 /// Puts the caller's mode and exception flags back when dropped.
-pub(super) struct SavedMode(Register);
+pub(crate) struct SavedMode(Register);
 
 impl SavedMode {
     #[inline(always)]
@@ -33,7 +33,24 @@ impl Drop for SavedMode {
     }
 }
 
-use register::{FLUSH_TO_ZERO, IEEE, Register, read, write};
+/// IEEE 754's default mode, for the arithmetic around a tick. It costs one read where the thread is in it already.
+pub(crate) struct StandardMode {
+    _caller: Option<SavedMode>,
+}
+
+impl StandardMode {
+    #[inline(always)]
+    pub fn enter() -> Self {
+        let mode = read();
+        let switch = || {
+            write(IEEE);
+            SavedMode(mode)
+        };
+        Self { _caller: (mode | EXCEPTION_FLAGS != IEEE).then(switch) }
+    }
+}
+
+use register::{EXCEPTION_FLAGS, FLUSH_TO_ZERO, IEEE, Register, read, write};
 
 #[cfg(target_arch = "x86_64")]
 mod register {
@@ -43,6 +60,7 @@ mod register {
     /// The exception flags start out raised: raising one costs a pipeline flush on some processors.
     pub const IEEE: Register = 0x1fbf;
     pub const FLUSH_TO_ZERO: Register = IEEE | 0x8040;
+    pub const EXCEPTION_FLAGS: Register = 0x3f;
 
     #[inline(always)]
     pub fn read() -> Register {
@@ -54,8 +72,8 @@ mod register {
 
     #[inline(always)]
     pub fn write(mxcsr: Register) {
-        // SAFETY: the value is a valid mode. All arithmetic under it happens behind calls through pointers,
-        // which the compiler can neither fold nor move across this block.
+        // SAFETY: the value is a valid mode. All arithmetic under it takes its operands from memory and leaves its
+        // results there, so the compiler can neither fold it nor move it across this block.
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack)) };
     }
 }
@@ -67,6 +85,8 @@ mod register {
     pub type Register = u64;
     pub const IEEE: Register = 0;
     pub const FLUSH_TO_ZERO: Register = 1 << 24;
+    /// They have a register of their own.
+    pub const EXCEPTION_FLAGS: Register = 0;
 
     #[inline(always)]
     pub fn read() -> Register {
@@ -78,8 +98,8 @@ mod register {
 
     #[inline(always)]
     pub fn write(fpcr: Register) {
-        // SAFETY: the value is a valid mode. All arithmetic under it happens behind calls through pointers,
-        // which the compiler can neither fold nor move across this block.
+        // SAFETY: the value is a valid mode. All arithmetic under it takes its operands from memory and leaves its
+        // results there, so the compiler can neither fold it nor move it across this block.
         unsafe { asm!("msr fpcr, {}", in(reg) fpcr, options(nostack)) };
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::ring::Ring;
 use crate::backend::cuda::records::{
-    self as record, ElementGuards, Kind, PortGuards, Side, Slot, Standing, Stash, Tick,
+    self as record, Backup, ElementGuards, Kind, PortGuards, Progress, Side, Slot, Tick,
 };
 use crate::backend::cuda::{Call, DeviceMemory, Machine, PinnedMemory, Queue, Work};
 use crate::bundle::Port;
@@ -15,8 +15,8 @@ use crate::instance::ports::{Packing, Rows};
 use crate::instance::state::State;
 use crate::pipeline::Pipeline;
 
-pub(super) struct Ledger {
-    record: record::Ledger,
+pub(super) struct DeviceState {
+    record: record::DeviceState,
     memory: DeviceMemory,
     /// The segments' memory, while a tick that must leave no trace uses the original.
     spare: DeviceMemory,
@@ -31,7 +31,7 @@ pub(super) struct Ledger {
 
 /// Where each part lies in the memory. All that comes before `latched` is sent to the device together.
 struct Places {
-    standing: Range<usize>,
+    progress: Range<usize>,
     port_guards: Range<usize>,
     element_guards: Range<usize>,
     outputs: Range<usize>,
@@ -48,7 +48,7 @@ fn list(slots: &mut Vec<Slot>, side: impl Iterator<Item = (Slot, usize)>) -> u32
     })
 }
 
-impl Ledger {
+impl DeviceState {
     pub fn new(pipeline: &Pipeline, machine: &Machine, ring: &Ring) -> Call<Self> {
         let (layout, context) = (pipeline.layout(), &machine.program.gpu.context);
         let (inputs, outputs) = (Packing::of(pipeline.inputs()), Packing::of(pipeline.outputs()));
@@ -90,7 +90,7 @@ impl Ledger {
             start..bytes
         };
         let places = Places {
-            standing: place(size_of::<Standing>()),
+            progress: place(size_of::<Progress>()),
             port_guards: place((counts[0] + counts[1]) * size_of::<PortGuards>()),
             element_guards: place(elements[1] as usize * size_of::<ElementGuards>()),
             outputs: place(outputs.bytes),
@@ -113,11 +113,11 @@ impl Ledger {
             count: counts[nth] as u32,
             elements: elements[nth],
         };
-        let record = record::Ledger {
+        let record = record::DeviceState {
             ring: ring.requests().into(),
             request: at(&request).into(),
             tick: at(&tick).into(),
-            standing: at(&places.standing).into(),
+            progress: at(&places.progress).into(),
             port_guards: at(&places.port_guards).into(),
             element_guards: at(&places.element_guards).into(),
             latched: at(&places.latched).into(),
@@ -139,7 +139,7 @@ impl Ledger {
 
     /// The steps for these parts of a tick.
     pub fn steps(&self, machine: &Machine, kinds: &[Kind]) -> Vec<Work> {
-        let record::Ledger { inputs_side, outputs_side, feedback_side, .. } = self.record;
+        let record::DeviceState { inputs_side, outputs_side, feedback_side, .. } = self.record;
         let items = |kind| match kind {
             Kind::Latch | Kind::Admit => inputs_side.elements,
             Kind::Stage | Kind::Commit => outputs_side.elements + feedback_side.elements,
@@ -152,20 +152,20 @@ impl Ledger {
     }
 
     /// The steps that put the segments' memory aside, or else back. They seldom copy, so one block will do.
-    pub fn stashes(&self, machine: &Machine, is_aside: bool) -> Vec<Work> {
-        let stash = |start: &mut usize, segment: &Range<usize>| {
+    pub fn backups(&self, machine: &Machine, is_aside: bool) -> Vec<Work> {
+        let backup = |start: &mut usize, segment: &Range<usize>| {
             let (spare, memory, words) =
                 (self.spare.at(*start), machine.arena.at(segment.start), segment.len().div_ceil(8));
             let (to, from) = if is_aside { (spare, memory) } else { (memory, spare) };
             *start += 8 * words;
-            let record::Ledger { request, tick, .. } = self.record;
+            let record::DeviceState { request, tick, .. } = self.record;
             Some(Work::step(
-                Kind::Stash,
-                &Stash { request, tick, to: to.into(), from: from.into(), words: words as u64 },
+                Kind::Backup,
+                &Backup { request, tick, to: to.into(), from: from.into(), words: words as u64 },
                 1,
             ))
         };
-        machine.program.layout.segments.iter().scan(0, stash).collect()
+        machine.program.layout.segments.iter().scan(0, backup).collect()
     }
 
     fn latched(&self, input: usize) -> Range<usize> {
@@ -192,7 +192,7 @@ impl Ledger {
 
     /// Where the device notes whether there are outputs.
     pub fn readiness_address(&self) -> u64 {
-        self.memory.at(self.places.standing.start + std::mem::offset_of!(Standing, is_ready))
+        self.memory.at(self.places.progress.start + std::mem::offset_of!(Progress, is_ready))
     }
 
     fn records<T: Pod>(&mut self, place: Range<usize>) -> &mut [T] {
@@ -205,7 +205,7 @@ impl Ledger {
     /// The copy that the last call queued is complete.
     pub unsafe fn push(&mut self, queue: &Queue<'_>, guards: &Settings, state: &State) -> Call<()> {
         let progress = &state.progress;
-        let standing = Standing {
+        let progress = Progress {
             blended_ns: progress.blended_ns.min(record::LONGEST_NS),
             is_ready: progress.is_ready.into(),
             has_left: progress.has_left.into(),
@@ -216,13 +216,13 @@ impl Ledger {
             non_finite_state: guards.non_finite_state as u32,
             failed_tick: guards.failed_tick as u32,
         };
-        self.image.put(self.places.standing.start, &standing);
+        self.image.put(self.places.progress.start, &progress);
         self.put_guards(guards);
         let Places { outputs, origin, accepted, .. } = &self.places;
         for (place, bytes) in [(outputs, &state.outputs), (origin, &state.origin), (accepted, &state.accepted)] {
             self.image.part_mut(place.clone()).copy_from_slice(bytes);
         }
-        // SAFETY: the ledger owns both ends. The host next writes these bytes here, or in `fetch`, after the copy.
+        // SAFETY: the device state owns both ends. The host next writes these bytes here, or in `fetch`, after the copy.
         unsafe { queue.upload(self.memory.at(0), self.image.part(0..accepted.end)) }
     }
 
@@ -263,7 +263,7 @@ impl Ledger {
 
     /// Waits for the stream, and copies a part of the memory to the image.
     fn fetch(&mut self, queue: &Queue<'_>, place: Range<usize>) -> Call<&[u8]> {
-        // SAFETY: the ledger owns both ends, and the copy is waited for here.
+        // SAFETY: the device state owns both ends, and the copy is waited for here.
         let queued = unsafe { queue.download(self.image.part_mut(place.clone()), self.memory.at(place.start)) };
         queue.synchronize().and(queued).map(|()| self.image.part(place))
     }

@@ -1,10 +1,10 @@
 //! What the lock-free code is built from. The model checker substitutes its own.
 
-pub(super) use std::sync::Arc;
-pub(super) use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+pub(crate) use std::sync::Arc;
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 /// `UnsafeCell`, with the interface that lets the model checker see each access.
-pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
     pub fn new(value: T) -> Self {

@@ -1,11 +1,11 @@
-// A guard's objection as one number, so that `atomicMin` keeps the one that the CPU would have found first.
+// A guard's breach as one number, so that `atomicMin` keeps the one that the CPU would have found first.
 #pragma once
 
 #include "numbers.cuh"
 
-constexpr u64 NO_OBJECTION = ~0ull;
+constexpr u64 NO_BREACH = ~0ull;
 
-struct Objection {
+struct Breach {
     // In the order in which a tick meets them.
     enum Stage : u32 { Imposed, Port, Feedback };
     enum Value : u32 { NotANumber, Positive, Negative, Finite };
@@ -19,13 +19,13 @@ struct Objection {
         return place | cause << 3 | value << 1 | u32(latches);
     }
 
-    __device__ static Objection decode(u64 code) {
+    __device__ static Breach decode(u64 code) {
         u32 low = u32(code);
         return {u32(code >> 60), u32(code >> 40) & 0xfffff, u32(code >> 8) & 0x7fffffff, low >> 1 & 3, low >> 3 & 31,
                 bool(low & 1)};
     }
 
-    __device__ static Objection non_finite(u32 stage, u32 port, u32 element, f64 value, u32 cause, u32 action) {
+    __device__ static Breach non_finite(u32 stage, u32 port, u32 element, f64 value, u32 cause, u32 action) {
         return {stage,   port,
                 element, isnan(value) ? NotANumber : value > 0 ? Positive : Negative,
                 cause,   action == Action::Latch};

@@ -5,21 +5,29 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::LoadOptions;
-use crate::backend::cpu::{self, Isa, SegmentCompiler};
-use crate::backend::cuda::{self, Gpu, Residence};
-use crate::backend::ort::{self, Session};
+use super::Accelerator;
+use super::cpu::{self, Isa, SegmentCompiler};
+use super::cuda::{self, Gpu, Residence};
+use super::ort::{self, Session};
 use crate::error::Result;
 use crate::plan::{Foreign, Layout, Plan, StepLabel};
 
-pub(super) struct Compiled {
-    program: Program,
+/// The part of a pipeline's options that compiling needs.
+pub(crate) struct CompileOptions<'a> {
+    pub accelerator: Option<Arc<dyn Accelerator>>,
+    pub loop_budget: Option<u64>,
+    pub portable: bool,
+    pub ort: &'a ort::Settings,
+}
+
+pub(crate) struct Compiled {
+    program: Backend,
     fallback: Fallback,
     /// How long each module of kernels took to compile.
     pub module_times: Vec<(String, Duration)>,
 }
 
-enum Program {
+enum Backend {
     Cpu(Arc<cpu::Program>),
     Cuda(Arc<cuda::Program>),
 }
@@ -41,28 +49,28 @@ pub(crate) enum Machine {
 macro_rules! either {
     ($program:expr, $it:ident => $body:expr) => {
         match $program {
-            Program::Cpu($it) => $body,
-            Program::Cuda($it) => $body,
+            Backend::Cpu($it) => $body,
+            Backend::Cuda($it) => $body,
         }
     };
 }
 
 impl Compiled {
-    pub fn new(plan: Plan, gpu: Option<Arc<Gpu>>, options: &LoadOptions, warnings: &mut Vec<String>) -> Result<Self> {
-        let (program, module_times) = match gpu {
+    pub fn new(plan: Plan, options: CompileOptions<'_>, warnings: &mut Vec<String>) -> Result<Self> {
+        let (program, module_times) = match options.accelerator.map(Gpu::behind) {
             Some(gpu) => {
                 let program = cuda::Program::compile(plan, gpu, options.loop_budget)?;
                 let times = program.module_times.clone();
-                (Program::Cuda(Arc::new(program)), times)
+                (Backend::Cuda(Arc::new(program)), times)
             }
             None => {
                 let isa = if options.portable { Isa::PORTABLE } else { Isa::detect() };
                 let mut compiler = SegmentCompiler::new(options.loop_budget);
-                (Program::Cpu(Arc::new(cpu::Program::compile(plan, isa, &mut compiler)?)), compiler.module_times())
+                (Backend::Cpu(Arc::new(cpu::Program::compile(plan, isa, &mut compiler)?)), compiler.module_times())
             }
         };
         let mut compiled = Self { program, fallback: Fallback::Host(Vec::new()), module_times };
-        compiled.fallback = compiled.choose_fallback(&options.ort, warnings)?;
+        compiled.fallback = compiled.choose_fallback(options.ort, warnings)?;
         Ok(compiled)
     }
 
@@ -85,8 +93,12 @@ impl Compiled {
         models.by_ref().map(|model| Session::new(model, settings)).collect::<Result<_>>().map(Fallback::Host)
     }
 
-    pub fn gpu(&self) -> Option<&Arc<Gpu>> {
-        if let Program::Cuda(program) = &self.program { Some(&program.gpu) } else { None }
+    pub fn accelerator(&self) -> Option<Arc<dyn Accelerator>> {
+        self.gpu().map(|gpu| Arc::clone(gpu) as _)
+    }
+
+    fn gpu(&self) -> Option<&Arc<Gpu>> {
+        if let Backend::Cuda(program) = &self.program { Some(&program.gpu) } else { None }
     }
 
     pub fn layout(&self) -> &Layout {
@@ -120,11 +132,11 @@ impl Compiled {
             }
         };
         match &self.program {
-            Program::Cpu(program) => {
+            Backend::Cpu(program) => {
                 cpu::Machine::new(program.clone(), &|index, call, arena| bind(index, call, Residence::Host(arena)))
                     .map(Machine::Cpu)
             }
-            Program::Cuda(program) => {
+            Backend::Cuda(program) => {
                 cuda::Machine::new(program.clone(), matches!(self.fallback, Fallback::Gpu(_)), &bind).map(Machine::Cuda)
             }
         }
@@ -133,8 +145,8 @@ impl Compiled {
     /// Fills in the fields of `spinal inspect` that depend on the device.
     pub fn describe(&self, report: &mut Value) {
         let (device, simd, weights, arena) = match &self.program {
-            Program::Cpu(it) => ("cpu".into(), Some(it.isa.name()), it.weight_bytes(), it.machine_bytes()),
-            Program::Cuda(it) => (format!("cuda:{}", it.gpu.ordinal()), None, it.weight_bytes, it.arena_bytes),
+            Backend::Cpu(it) => ("cpu".into(), Some(it.isa.name()), it.weight_bytes(), it.machine_bytes()),
+            Backend::Cuda(it) => (format!("cuda:{}", it.gpu.ordinal()), None, it.weight_bytes, it.arena_bytes),
         };
         let feedback: usize = self.layout().feedback.iter().map(|feedback| feedback.state.len()).sum();
         let fallback_device = if let Fallback::Gpu(_) = self.fallback { &device[..] } else { "cpu" };
