@@ -100,7 +100,7 @@ typedef int32_t spinal_status;
 #define SPINAL_TENSOR_MISMATCH 7
 // An input was neither bound nor written.
 #define SPINAL_UNBOUND 8
-// No tick has succeeded yet, so there are no outputs.
+// No tick has succeeded yet, or none since a clear or a resume.
 #define SPINAL_NOT_READY 9
 // Another thread is using the object.
 #define SPINAL_BUSY 10
@@ -114,7 +114,7 @@ typedef int32_t spinal_status;
 #define SPINAL_INTERNAL_ERROR 14
 // A guard met NaN or infinity. Nothing was committed.
 #define SPINAL_NON_FINITE 15
-// An output broke its limit on value or on change. Nothing was committed.
+// An input or an output broke one of its limits. Nothing was committed.
 #define SPINAL_OUT_OF_BOUNDS 16
 // An input, or the outputs, are older than their maximum age.
 #define SPINAL_STALE 17
@@ -388,6 +388,7 @@ spinal_status spinal_pipeline_verify(const struct spinal_pipeline *pipeline,
 // ======== Instances ========
 //
 // An instance is one robot's state. One thread at a time may use it; a second gets SPINAL_BUSY, with no message.
+// Only spinal_instance_trip may come from any thread at any time.
 
 // How many sets of bindings an instance has. A tick names one, so double buffering costs nothing.
 #define SPINAL_BINDING_SETS 8
@@ -413,13 +414,24 @@ spinal_status spinal_instance_bind_input(struct spinal_instance *instance,
                                          const DLTensor *tensor,
                                          const spinal_mapping *mapping);
 
-// Has every tick on binding set `set` write an output to a tensor: new, held or safe. It is untouched before the first
-// good tick, and may overlap a bound input. Keep the data alive as for an input. Set-up.
+// Has every tick on binding set `set` write an output to a tensor: new, held or safe. It is untouched until there are
+// such values, and may overlap a bound input. Keep the data alive as for an input. Set-up.
 spinal_status spinal_instance_bind_output(struct spinal_instance *instance,
                                           uint32_t set,
                                           size_t output,
                                           const DLTensor *tensor,
                                           const spinal_mapping *mapping);
+
+// As spinal_instance_bind_input or spinal_instance_bind_output, for the port that is called "node/port", or "port" if
+// only one has that name. Set-up.
+spinal_status spinal_instance_bind_named(struct spinal_instance *instance,
+                                         uint32_t set,
+                                         const char *name,
+                                         const DLTensor *tensor,
+                                         const spinal_mapping *mapping);
+
+// Gives SPINAL_UNBOUND, and names them, if any inputs are neither bound in binding set `set` nor written. Set-up.
+spinal_status spinal_instance_check_inputs(struct spinal_instance *instance, uint32_t set);
 
 // Has every tick on binding set `set` write its spinal_status to a tensor of one int32, where a consumer on the GPU
 // can see it. Keep the data alive as for an input. Set-up.
@@ -441,7 +453,7 @@ spinal_status spinal_instance_write(struct spinal_instance *instance,
                                     const DLTensor *tensor,
                                     uint32_t flags);
 
-// Copies an output out, as it last left: new, held or safe. Before the first good tick it gives SPINAL_NOT_READY.
+// Copies an output out, as it last left: new, held or safe. Until it has values it gives SPINAL_NOT_READY.
 // `flags` is 0 or SPINAL_CONVERT. Real-time.
 spinal_status spinal_instance_read(struct spinal_instance *instance,
                                    size_t output,
@@ -454,6 +466,12 @@ spinal_status spinal_instance_step(struct spinal_instance *instance);
 
 // Runs one tick on another binding set. Real-time, if the pipeline is.
 spinal_status spinal_instance_step_set(struct spinal_instance *instance, uint32_t set);
+
+// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step, but
+// by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the pipeline is.
+spinal_status spinal_instance_step_elapsed(struct spinal_instance *instance,
+                                           uint32_t set,
+                                           int64_t elapsed_ns);
 
 // Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches. Call it over
 // and over in the last moments before a tick that follows a sleep. Real-time, if the pipeline is.
@@ -469,7 +487,8 @@ spinal_status spinal_instance_snapshot_size(struct spinal_instance *instance, si
 // and any fault. Real-time.
 spinal_status spinal_instance_save(struct spinal_instance *instance, void *snapshot, size_t size);
 
-// Returns to a saved state. A snapshot that is damaged, or from another pipeline, changes nothing. Real-time.
+// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is damaged,
+// or from another pipeline, changes nothing. Real-time.
 spinal_status spinal_instance_restore(struct spinal_instance *instance, const void *snapshot, size_t size);
 
 // Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Set-up.
@@ -580,8 +599,15 @@ typedef int32_t spinal_cause;
 #define SPINAL_CAUSE_FAILED_TICK 10
 // The GPU or its driver failed.
 #define SPINAL_CAUSE_DEVICE_FAULT 12
+#define SPINAL_CAUSE_INPUT_LIMIT 13
+// The fault's value is the length.
+#define SPINAL_CAUSE_NOT_UNIT_LENGTH 14
+// The fault's value is the angle in radians.
+#define SPINAL_CAUSE_TILT 15
+// A defect in Spinal cut a tick short.
+#define SPINAL_CAUSE_PANIC 16
 
-// Numbers for an output's elements; they are copied. With `names`, there is one for each of the robot's names, matched
+// Numbers for a port's elements; they are copied. With `names`, there is one for each of the robot's names, matched
 // as in a spinal_mapping. Without, there is one for all, one for each place along the last axis, or one for each.
 typedef struct spinal_values {
     const double *values;
@@ -593,7 +619,7 @@ typedef struct spinal_values {
 typedef struct spinal_fault {
     size_t struct_size;
     spinal_cause cause;
-    // 1 if a Warp segment's own memory may have changed, so that only a reset or a restore ends the fault.
+    // 1 if only a reset or a restore ends the fault, as when a Warp segment's own memory may have changed.
     uint32_t needs_reset;
     // The number of the tick, counted from 0.
     uint64_t tick;
@@ -616,6 +642,29 @@ void spinal_guards_free(struct spinal_guards *guards);
 
 // What to do when an input holds NaN or infinity. SPINAL_ACTION_OFF suits a range sensor. Set-up.
 spinal_status spinal_guards_set_non_finite_input(struct spinal_guards *guards, size_t input, spinal_action action);
+
+// Keeps an input between `lowest` and `highest`. Null, or an infinity, leaves that side open. Set-up.
+spinal_status spinal_guards_set_input_limits(struct spinal_guards *guards,
+                                             size_t input,
+                                             const struct spinal_values *lowest,
+                                             const struct spinal_values *highest,
+                                             spinal_action action);
+
+// Keeps the length of an input's quaternion, or of its direction of gravity, within `tolerance` of 1.
+// SPINAL_ACTION_CLAMP normalises it, and replaces one of no length with the last good one. Set-up.
+spinal_status spinal_guards_set_unit_length(struct spinal_guards *guards,
+                                            size_t input,
+                                            double tolerance,
+                                            spinal_action action);
+
+// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or the
+// direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names, and
+// else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
+spinal_status spinal_guards_set_max_tilt(struct spinal_guards *guards,
+                                         size_t input,
+                                         double radians,
+                                         const char *order,
+                                         spinal_action action);
 
 // What to do when an output holds NaN or infinity. Set-up.
 spinal_status spinal_guards_set_non_finite_output(struct spinal_guards *guards, size_t output, spinal_action action);
@@ -640,23 +689,32 @@ spinal_status spinal_guards_set_rate_limit(struct spinal_guards *guards,
                                            const struct spinal_values *per_second,
                                            spinal_action action);
 
-// Blends an output in linearly after a start, reset, clear or swap: from `pose` or, if that is null, from the values
-// that last left. A duration of 0 turns it off. Set-up.
+// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a swap
+// and the end of staleness, like a null pose, from the values that last left. A pose that is given while the outputs are
+// not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no blend. Set-up.
 spinal_status spinal_guards_set_blend(struct spinal_guards *guards,
                                       size_t output,
                                       int64_t duration_ns,
                                       const struct spinal_values *pose);
+
+// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints' positions.
+// Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
+spinal_status spinal_guards_set_blend_from_input(struct spinal_guards *guards,
+                                                 size_t output,
+                                                 int64_t duration_ns,
+                                                 size_t input);
 
 // What an output takes while a fault stands, or a reader finds it stale. With null it holds. Set-up.
 spinal_status spinal_guards_set_safe_values(struct spinal_guards *guards,
                                             size_t output,
                                             const struct spinal_values *values);
 
-// The time that one step stands for, in rate limits and blends. The default is the pipeline's own period. A loop uses
-// its period instead. Set-up.
+// The time that one step stands for, in rate limits and blends. The default is the pipeline's own period. A loop that
+// has a period uses that instead. Set-up.
 spinal_status spinal_guards_set_period(struct spinal_guards *guards, int64_t period_ns);
 
-// How old an input may be when it is latched. SPINAL_ACTION_CLAMP counts it, and goes on with the old value. Set-up.
+// How old an input may be at a tick, counted from its last new value that the other guards accepted.
+// SPINAL_ACTION_CLAMP counts it, and goes on with the old value. Set-up.
 spinal_status spinal_guards_set_max_input_age(struct spinal_guards *guards,
                                               size_t input,
                                               int64_t age_ns,
@@ -673,7 +731,8 @@ spinal_status spinal_guards_set_max_misses(struct spinal_guards *guards, uint32_
 // Replaces an instance's settings with a copy of these. Set-up.
 spinal_status spinal_instance_set_guards(spinal_instance *instance, const struct spinal_guards *guards);
 
-// Latches a fault on the caller's behalf. The next tick delivers the safe values. Real-time.
+// Latches a fault on the caller's behalf: every step and read then delivers the safe values, until a clear or a reset.
+// It is never SPINAL_BUSY, and is safe from any thread and from a signal handler. Real-time.
 spinal_status spinal_instance_trip(spinal_instance *instance);
 
 // Ends a fault, and starts the blends again. SPINAL_FAULTED means that it needs a reset. Real-time.
@@ -784,8 +843,8 @@ spinal_status spinal_profile_save_timeline(const struct spinal_profile *profile,
 // What comes with a tick's outputs.
 typedef struct spinal_reading {
     size_t struct_size;
-    // SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that there are none yet. With any other
-    // status they hold, or are the safe values.
+    // SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that no tick has run since the start, a
+    // clear or a resume. With any status but SPINAL_OK, what outputs there are hold, or are the safe values.
     spinal_status status;
     // For a sample, 1 if its time is after the chunk's last row, which then holds.
     uint32_t is_past_end;
@@ -803,7 +862,8 @@ typedef struct spinal_reading {
 // SPINAL_OK if they hold new data: until they first do the loop waits, and they age from then on.
 typedef spinal_status (*spinal_latch_callback)(void *user_data, uint64_t tick, int64_t time_ns);
 
-// Runs in the loop's thread at each release, once the tensors of binding set 0 hold outputs. A trip releases at once.
+// Runs in the loop's thread at each release, once there are outputs or a fault, and the tensors of binding set 0 hold
+// them. A request that changes the status, such as a trip or a pause, releases at once.
 typedef void (*spinal_release_callback)(void *user_data, const struct spinal_reading *reading);
 
 // A loop flag: latch at `epoch_ns` plus whole periods, and never before it.
@@ -864,12 +924,13 @@ typedef struct spinal_real_time_info {
 typedef int32_t spinal_request;
 // Stop ticking. The outputs hold, with SPINAL_PAUSED.
 #define SPINAL_REQUEST_PAUSE 1
+// Tick again, and blend in from what last left.
 #define SPINAL_REQUEST_RESUME 2
 // As spinal_instance_reset, except that the outputs hold until the next good tick.
 #define SPINAL_REQUEST_RESET 3
-// As spinal_instance_clear.
+// As spinal_instance_clear. Like a reset, it ends no fault that came after it was asked for.
 #define SPINAL_REQUEST_CLEAR 4
-// As spinal_instance_trip. The safe values are released at once.
+// As spinal_instance_trip. It holds for every read from then on, and wakes the loop to release the safe values.
 #define SPINAL_REQUEST_TRIP 5
 
 // Names a request.
@@ -935,6 +996,10 @@ void spinal_loop_free(struct spinal_loop *loop);
 // Set-up.
 spinal_status spinal_loop_finish(struct spinal_loop *loop, spinal_instance **instance);
 
+// Gives SPINAL_UNBOUND, and names them, if any inputs are neither bound, written nor committed by a writer. Until they
+// are, the loop does not tick. Set-up.
+spinal_status spinal_loop_check_inputs(const struct spinal_loop *loop);
+
 // Starts ticking on a thread of its own. On the caller's clock there is nothing to start. Set-up.
 spinal_status spinal_loop_start(struct spinal_loop *loop);
 
@@ -942,8 +1007,8 @@ spinal_status spinal_loop_start(struct spinal_loop *loop);
 // a stop came first, while the loop was not running. Set-up.
 spinal_status spinal_loop_run(struct spinal_loop *loop);
 
-// Stops after the tick in progress, and waits for the loop's own thread unless it is the caller. The outputs then go
-// stale. The loop can be started again. Set-up.
+// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started again;
+// but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
 spinal_status spinal_loop_stop(struct spinal_loop *loop);
 
 // Prepares the struct for a getter. Real-time.
@@ -966,28 +1031,35 @@ spinal_status spinal_loop_inject_compute(struct spinal_loop *loop, int64_t time_
 // call that wakes the loop.
 spinal_status spinal_loop_trigger(struct spinal_loop *loop);
 
-// Asks for something to be done before the next tick. SPINAL_BUSY means that 64 requests wait. `ticket` may be null.
-// Real-time.
+// Asks for something to be done before the next tick. SPINAL_BUSY means that 64 requests wait; a trip never gets it,
+// and is safe in a signal handler. `ticket` may be null. Real-time, but for the system call that wakes the loop for a
+// trip, or a triggered loop for any request.
 spinal_status spinal_loop_request(struct spinal_loop *loop, spinal_request request, spinal_ticket *ticket);
 
 // Asks for the guard settings to be replaced by a copy of these. `ticket` may be null. Set-up, and never waits for
 // the loop.
 spinal_status spinal_loop_set_guards(struct spinal_loop *loop, const spinal_guards *guards, spinal_ticket *ticket);
 
-// Asks for another instance with the same ports to take over, with no tick missed. On success the loop owns it, and
-// its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault stay with the
-// loop; so do the guards and the recorder, unless the new instance was given its own. `ticket` may be null. Set-up,
-// and never waits for the loop.
-spinal_status spinal_loop_swap(struct spinal_loop *loop, spinal_instance *instance, spinal_ticket *ticket);
+// Asks for another instance with the same ports, of the same kinds, to take over with no tick missed. On success the
+// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault
+// stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even then an
+// output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the loop.
+spinal_status spinal_loop_swap(struct spinal_loop *loop,
+                               spinal_instance *instance,
+                               spinal_ticket *ticket);
 
-// Hands back the instance that a swap replaced, or gives SPINAL_TIMEOUT until the swap has happened. The caller frees
-// it. Set-up.
+// Hands back the instance that a swap replaced, or gives SPINAL_TIMEOUT until the swap has happened. The loop's guards
+// and its fault do not come along. The caller frees it. Set-up.
 spinal_status spinal_loop_reclaim(struct spinal_loop *loop, spinal_ticket ticket, spinal_instance **instance);
 
 // Gives the number of the first tick that a request affects; `tick` may be null. SPINAL_TIMEOUT means not yet,
-// SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear met a fault which only a reset
-// ends. Real-time.
+// SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear or a reset left a fault standing:
+// a later one, or one that needs a reset. Real-time.
 spinal_status spinal_loop_acknowledged(const struct spinal_loop *loop, spinal_ticket ticket, uint64_t *tick);
+
+// As spinal_loop_acknowledged, but it first waits for the request. The timeout is in real time, and a negative one is
+// for ever. If no thread drives the loop, this one serves the request. It blocks, and allocates nothing.
+spinal_status spinal_loop_wait(struct spinal_loop *loop, spinal_ticket ticket, int64_t timeout_ns, uint64_t *tick);
 
 // Prepares the struct for a getter. Real-time.
 spinal_status spinal_statistics_init(struct spinal_statistics *statistics, size_t size);
@@ -1000,7 +1072,7 @@ spinal_status spinal_loop_collect(struct spinal_loop *loop);
 
 // ======== Mailboxes ========
 //
-// Writers and readers exchange the latest values with a loop. They never wait, and never see a torn set. One thread at
+// Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One thread at
 // a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or its writer
 // or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
 
@@ -1045,9 +1117,18 @@ spinal_status spinal_writer_bind(struct spinal_writer *writer,
                                  const DLTensor *tensor,
                                  const spinal_mapping *mapping);
 
-// Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured; SPINAL_NOW, or any
-// time in the future, means now. `sequence`, which may be null, gets the set's number, from 1. Real-time.
-spinal_status spinal_writer_commit(struct spinal_writer *writer, int64_t time_ns, uint64_t *sequence);
+// As spinal_writer_bind, for the input that is called "node/port", or "port" if only one node has it. Set-up.
+spinal_status spinal_writer_bind_named(struct spinal_writer *writer,
+                                       const char *name,
+                                       const DLTensor *tensor,
+                                       const spinal_mapping *mapping);
+
+// Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured, or SPINAL_NOW. A
+// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's number,
+// from 1. Real-time.
+spinal_status spinal_writer_commit(struct spinal_writer *writer,
+                                   int64_t time_ns,
+                                   uint64_t *sequence);
 
 // As spinal_writer_commit, once the work that fills the writer's CUDA tensors is complete. It blocks until then.
 spinal_status spinal_writer_commit_after(struct spinal_writer *writer,
@@ -1058,8 +1139,7 @@ spinal_status spinal_writer_commit_after(struct spinal_writer *writer,
 // Gives the number of the last set that the loop has taken, or 0. Real-time.
 spinal_status spinal_writer_latched(struct spinal_writer *writer, uint64_t *sequence);
 
-// Creates a reader; there may be any number. On a loop that is running, it has outputs from the next period on.
-// The caller frees it. Set-up.
+// Creates a reader; there may be any number. The caller frees it. Set-up.
 spinal_status spinal_reader_create(spinal_loop *loop, struct spinal_reader **reader);
 
 // Frees a reader. Set-up.
@@ -1074,10 +1154,21 @@ spinal_status spinal_reader_bind(struct spinal_reader *reader,
                                  const DLTensor *tensor,
                                  const spinal_mapping *mapping);
 
+// As spinal_reader_bind, for the output that is called "node/port", or "port" if only one node has it. Set-up.
+spinal_status spinal_reader_bind_named(struct spinal_reader *reader,
+                                       const char *name,
+                                       const DLTensor *tensor,
+                                       const spinal_mapping *mapping);
+
 // Writes the latest outputs, all from one tick, to the bound tensors, and returns their status. Their age is checked
-// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched.
-// Real-time.
+// here, so a hung loop gives SPINAL_STALE and the safe values. Before the first good tick, only safe values
+// are written. Real-time.
 spinal_status spinal_reader_read(struct spinal_reader *reader);
+
+// Waits until there is a new good tick or another status since the last read or sample, and then reads. SPINAL_TIMEOUT
+// leaves the tensors untouched. The timeout is in real time, and a negative one is for ever. It blocks, and allocates
+// nothing.
+spinal_status spinal_reader_wait(struct spinal_reader *reader, int64_t timeout_ns);
 
 // Has every sample of an output go to a tensor, whose shape is the output's without its temporal axis. Set-up.
 spinal_status spinal_reader_bind_row(struct spinal_reader *reader,

@@ -315,6 +315,16 @@ public:
     Status set_non_finite_input(size_t input, spinal_action action) {
         return detail::set_up(spinal_guards_set_non_finite_input(get(), input, action));
     }
+    Status set_input_limits(size_t input, const Values &lowest, const Values &highest, spinal_action action) {
+        return detail::set_up(spinal_guards_set_input_limits(get(), input, detail::RawValues(lowest),
+                                                             detail::RawValues(highest), action));
+    }
+    Status set_unit_length(size_t input, double tolerance, spinal_action action) {
+        return detail::set_up(spinal_guards_set_unit_length(get(), input, tolerance, action));
+    }
+    Status set_max_tilt(size_t input, double radians, const char *order, spinal_action action) {
+        return detail::set_up(spinal_guards_set_max_tilt(get(), input, radians, order, action));
+    }
     Status set_non_finite_output(size_t output, spinal_action action) {
         return detail::set_up(spinal_guards_set_non_finite_output(get(), output, action));
     }
@@ -333,6 +343,9 @@ public:
     }
     Status set_blend(size_t output, int64_t duration_ns, const Values &pose = {}) {
         return detail::set_up(spinal_guards_set_blend(get(), output, duration_ns, detail::RawValues(pose)));
+    }
+    Status set_blend_from_input(size_t output, int64_t duration_ns, size_t input) {
+        return detail::set_up(spinal_guards_set_blend_from_input(get(), output, duration_ns, input));
     }
     Status set_safe_values(size_t output, const Values &values) {
         return detail::set_up(spinal_guards_set_safe_values(get(), output, detail::RawValues(values)));
@@ -377,6 +390,11 @@ public:
         return detail::set_up(
             spinal_instance_bind_output(get(), set, output, tensor.get(), detail::RawMapping(mapping)));
     }
+    Status bind_named(uint32_t set, const std::string &name, Tensor tensor, const Mapping &mapping = {}) {
+        return detail::set_up(
+            spinal_instance_bind_named(get(), set, name.c_str(), tensor.get(), detail::RawMapping(mapping)));
+    }
+    Status check_inputs(uint32_t set = 0) { return detail::set_up(spinal_instance_check_inputs(get(), set)); }
     Status bind_status(uint32_t set, Tensor tensor) {
         return detail::set_up(spinal_instance_bind_status(get(), set, tensor.get()));
     }
@@ -395,6 +413,9 @@ public:
         return real_time(spinal_instance_read(get(), output, tensor.get(), flags));
     }
     Status step(uint32_t set = 0) noexcept { return real_time(spinal_instance_step_set(get(), set)); }
+    Status step_elapsed(uint32_t set, int64_t elapsed_ns) noexcept {
+        return real_time(spinal_instance_step_elapsed(get(), set, elapsed_ns));
+    }
     Status warm() noexcept { return real_time(spinal_instance_warm(get())); }
     Status reset() noexcept { return real_time(spinal_instance_reset(get())); }
     Status collect() { return detail::set_up(spinal_instance_collect(get())); }
@@ -459,6 +480,7 @@ public:
         return instance;
     }
 
+    Status check_inputs() const { return detail::set_up(spinal_loop_check_inputs(get())); }
     Status start() { return detail::set_up(spinal_loop_start(get())); }
     Status run() { return detail::set_up(spinal_loop_run(get())); }
     Status stop() { return detail::set_up(spinal_loop_stop(get())); }
@@ -490,6 +512,9 @@ public:
     Result<uint64_t> acknowledged(spinal_ticket ticket) const noexcept {
         return real_time_result<uint64_t>(spinal_loop_acknowledged, ticket);
     }
+    Result<uint64_t> wait(spinal_ticket ticket, int64_t timeout_ns = -1) noexcept {
+        return real_time_result<uint64_t>(spinal_loop_wait, ticket, timeout_ns);
+    }
 };
 
 class Writer : public detail::Handle<spinal_writer, spinal_writer_free, spinal_writer_last_error> {
@@ -503,6 +528,9 @@ public:
 
     Status bind(size_t input, ConstTensor tensor, const Mapping &mapping = {}) {
         return detail::set_up(spinal_writer_bind(get(), input, tensor.get(), detail::RawMapping(mapping)));
+    }
+    Status bind_named(const std::string &name, ConstTensor tensor, const Mapping &mapping = {}) {
+        return detail::set_up(spinal_writer_bind_named(get(), name.c_str(), tensor.get(), detail::RawMapping(mapping)));
     }
     Result<uint64_t> commit(int64_t time_ns = SPINAL_NOW) noexcept {
         return real_time_result<uint64_t>(spinal_writer_commit, time_ns);
@@ -524,10 +552,14 @@ public:
     Status bind(size_t output, Tensor tensor, const Mapping &mapping = {}) {
         return detail::set_up(spinal_reader_bind(get(), output, tensor.get(), detail::RawMapping(mapping)));
     }
+    Status bind_named(const std::string &name, Tensor tensor, const Mapping &mapping = {}) {
+        return detail::set_up(spinal_reader_bind_named(get(), name.c_str(), tensor.get(), detail::RawMapping(mapping)));
+    }
     Status bind_row(size_t output, Tensor tensor, const Mapping &mapping = {}) {
         return detail::set_up(spinal_reader_bind_row(get(), output, tensor.get(), detail::RawMapping(mapping)));
     }
     Status read() noexcept { return real_time(spinal_reader_read(get())); }
+    Status wait(int64_t timeout_ns = -1) noexcept { return real_time(spinal_reader_wait(get(), timeout_ns)); }
     Status sample(size_t output, int64_t time_ns = SPINAL_NOW, const Sampling &sampling = {}) noexcept {
         return real_time(spinal_reader_sample(get(), output, time_ns, &sampling));
     }

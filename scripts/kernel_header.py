@@ -10,7 +10,9 @@ ENUMS = {
     "tensor/dtype.rs": ["DType"],
     "graph/node.rs": ["Unary", "Binary", "Comparison"],
     "instance/fault.rs": ["Cause"],
-    "instance/guards.rs": ["Action"],
+    "instance/guards/mod.rs": ["Action"],
+    "instance/interlock.rs": ["Origin"],
+    "instance/pace.rs": ["Playback"],
     RECORDS: ["Kind", "Function", "Operand", "Reduction", "FailureKind"],
 }
 PREAMBLE = """#pragma once

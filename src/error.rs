@@ -33,7 +33,7 @@ pub enum Status {
     /// An input was neither bound nor written.
     #[error("unbound input")]
     Unbound = 8,
-    /// No tick has succeeded yet, so there are no outputs.
+    /// No tick has succeeded yet, or none since a clear or a resume.
     #[error("not ready")]
     NotReady = 9,
     /// Another thread is using the object.
@@ -54,7 +54,7 @@ pub enum Status {
     /// A guard met NaN or infinity. Nothing was committed.
     #[error("non-finite value")]
     NonFinite = 15,
-    /// An output broke its limit on value or on change. Nothing was committed.
+    /// An input or an output broke one of its limits. Nothing was committed.
     #[error("out of bounds")]
     OutOfBounds = 16,
     /// An input, or the outputs, are older than their maximum age.

@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering;
 
 use super::Shared;
-use super::frame::Reading;
-use crate::error::{Message, Status, require};
+use super::ages::InputAges;
+use super::frame::{Frame, Judgement, Reading};
+use crate::error::{Message, Status};
 use crate::instance::{Instance, Packing, Side};
 use crate::pipeline::Pipeline;
 use crate::tensor::{Element, Sink};
@@ -18,7 +19,8 @@ pub trait Callbacks: Send {
         true
     }
 
-    /// Runs at each release, once there are outputs and the bound tensors hold them. A trip releases at once.
+    /// Runs at each release, once there are outputs or a fault and the bound tensors hold them. A request that
+    /// changes the status, such as a trip or a pause, releases at once.
     fn release(&mut self, outputs: &mut Outputs<'_>) {
         let _ = outputs;
     }
@@ -31,7 +33,7 @@ impl Callbacks for () {}
 pub struct Inputs<'a> {
     pub(super) shared: &'a Shared,
     pub(super) instance: &'a mut Instance,
-    pub(super) arrivals: &'a mut [Option<i64>],
+    pub(super) ages: &'a mut InputAges,
     pub(super) time: i64,
 }
 
@@ -49,13 +51,14 @@ impl Inputs<'_> {
     /// As [`Instance::write`].
     pub fn write<T: Element>(&mut self, input: usize, values: &[T]) -> Result<(), Status> {
         self.instance.write(input, values)?;
-        self.arrivals[input] = Some(self.time);
+        self.ages.note(input, self.time);
+        self.shared.has_value[input].store(true, Ordering::Relaxed);
         Ok(())
     }
 
     /// Makes this the last tick, as [`Loop::stop`](super::Loop::stop) does.
     pub fn stop(&mut self) {
-        self.shared.stops.store(true, Ordering::Relaxed);
+        self.shared.lifecycle.ask_to_stop();
     }
 }
 
@@ -63,23 +66,37 @@ impl Inputs<'_> {
 pub struct Outputs<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) packing: &'a Packing,
-    pub(super) bytes: Option<&'a [u8]>,
-    pub(super) reading: Reading,
-    pub(super) message: &'a mut Message,
+    pub(super) frame: &'a Frame,
+    pub(super) judgement: &'a Judgement,
+    pub(super) was_read: bool,
 }
 
 impl Outputs<'_> {
     /// Their status and times.
     pub fn reading(&self) -> &Reading {
-        &self.reading
+        &self.judgement.reading
     }
 
     /// Copies one of them out, packed and in the port's order.
     pub fn read<T: Element>(&mut self, output: usize, values: &mut [T]) -> Result<(), Status> {
-        let port = Side::Output.port(self.pipeline, output, self.message)?;
-        let sink = Sink::of_slice(values, Side::Output.target(port), self.message)?;
-        require!(self.bytes.is_some(), self.message, NotReady, "there are no outputs until a tick has succeeded");
-        sink.store(&self.bytes.unwrap_or_default()[self.packing.range(output)]);
-        Ok(())
+        self.was_read = true;
+        read_output(self.pipeline, self.packing, (self.frame, self.judgement), output, values, &mut Message::default())
     }
+}
+
+pub(super) fn read_output<T: Element>(
+    pipeline: &Pipeline,
+    packing: &Packing,
+    (frame, judgement): (&Frame, &Judgement),
+    output: usize,
+    values: &mut [T],
+    message: &mut Message,
+) -> Result<(), Status> {
+    let port = Side::Output.port(pipeline, output, message)?;
+    let sink = Sink::of_slice(values, Side::Output.target(port), message)?;
+    let Some(bytes) = frame.output(judgement, output, packing.range(output)) else {
+        return Err(message.fail(Status::NotReady, format_args!("there are no outputs until a tick has succeeded")));
+    };
+    sink.store(bytes);
+    Ok(())
 }

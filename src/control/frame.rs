@@ -1,7 +1,10 @@
-//! What a loop releases, and how its age is judged.
+//! What a loop releases, and how a consumer judges it.
 
+use std::ops::Range;
+
+use super::Shared;
 use crate::error::Status;
-use crate::instance::{Action, Fault, Guard, Packing, Rows};
+use crate::instance::{Action, Breach, Cause, Event, Fault, Interlock, Packing, Rows};
 use crate::pipeline::Pipeline;
 use crate::telemetry::touched;
 
@@ -9,8 +12,8 @@ use crate::telemetry::touched;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reading {
-    /// `Ok` for fresh outputs of a good tick. [`Status::NotReady`] means that there are none yet. With any other
-    /// status they hold, or are the safe values.
+    /// `Ok` for fresh outputs of a good tick. [`Status::NotReady`] means that no tick has run since the
+    /// start, a clear or a resume. With any status but `Ok`, what outputs there are hold, or are the safe values.
     pub status: Result<(), Status>,
     /// How many good ticks have been released.
     pub sequence: u64,
@@ -26,62 +29,171 @@ pub struct Reading {
     pub is_past_end: bool,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Label {
-    pub reading: Reading,
-    /// When the loop last gave a sign of life.
-    pub published: i64,
-    pub max_age: Option<Guard<i64>>,
-    /// When the inputs of `previous` were latched, if it holds anything.
-    pub previous_latch_time: Option<i64>,
+/// What a consumer tells the loop when it gets something other than the outputs as they left. The next good tick must
+/// run from that, but only if somebody really got it. Later notices are greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Notice(pub u64);
+
+impl Notice {
+    const STALE: u64 = 1;
+    const STALE_AND_SAFE: u64 = 2;
+    const FAULTED: u64 = 3;
+
+    fn new(frame: u64, kind: u64) -> Self {
+        Self(frame << 2 | kind)
+    }
+
+    /// The greatest that a frame can cause.
+    pub fn last_of(frame: u64) -> Self {
+        Self::new(frame, Self::FAULTED)
+    }
+
+    pub fn is_of_fault(self) -> bool {
+        self.0 & 3 == Self::FAULTED
+    }
+
+    pub fn took_safe_values(self) -> bool {
+        self.0 & 3 >= Self::STALE_AND_SAFE
+    }
 }
 
+/// When a chunk's first row applied, and when it stopped if it has.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ChunkTimes {
+    pub latch_time: i64,
+    pub stopped_at: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Header {
+    /// Counts the frames.
+    pub number: u64,
+    pub interlock: Interlock,
+    pub next_tick: u64,
+    /// As in a [`Reading`].
+    pub sequence: u64,
+    pub tick: u64,
+    pub release_time: i64,
+    pub chunk: ChunkTimes,
+    /// That of `previous`, if it holds anything.
+    pub previous_chunk: Option<ChunkTimes>,
+    /// The last time at which the outputs are not stale, and whether stale ones give way to the safe values.
+    pub expires: Option<i64>,
+    pub is_safe_when_stale: bool,
+    /// How much of what other threads have to say the loop has taken into account.
+    pub trips_served: u64,
+    pub heard: Notice,
+}
+
+#[derive(Clone)]
 pub(super) struct Frame {
-    pub label: Label,
+    pub header: Header,
     pub outputs: Box<[u8]>,
-    /// The outputs with the safe values laid over them, for a reader that finds them stale.
-    pub safe: Box<[u8]>,
+    pub safe_values: Box<[u8]>,
+    pub has_safe_values: Box<[bool]>,
     /// The outputs before the last good tick, to fade from. Empty if no output has a temporal axis.
     pub previous: Box<[u8]>,
+}
+
+/// A frame as a consumer finds it at some moment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Judgement {
+    pub reading: Reading,
+    pub gives_safe_values: bool,
+    pub stopped_at: Option<i64>,
+    /// What the loop must be told if the outputs are handed on.
+    pub notice: Option<Notice>,
+}
+
+impl Judgement {
+    /// That of a consumer who has not looked yet.
+    pub const NONE: Self = {
+        let status = Err(Status::NotReady);
+        let reading =
+            Reading { status, sequence: 0, tick: 0, latch_time: 0, release_time: 0, fault: None, is_past_end: false };
+        Self { reading, gives_safe_values: false, stopped_at: None, notice: None }
+    };
 }
 
 impl Frame {
     pub fn new(pipeline: &Pipeline) -> Self {
         let bytes = Packing::of(pipeline.outputs()).bytes;
         let has_chunks = pipeline.outputs().iter().any(|port| Rows::of(port).is_some());
-        let status = Err(Status::NotReady);
-        let reading =
-            Reading { status, sequence: 0, tick: 0, latch_time: 0, release_time: 0, fault: None, is_past_end: false };
+        let header = Header {
+            number: 0,
+            interlock: Interlock::NEW,
+            next_tick: 0,
+            sequence: 0,
+            tick: 0,
+            release_time: 0,
+            chunk: ChunkTimes::default(),
+            previous_chunk: None,
+            expires: None,
+            is_safe_when_stale: true,
+            trips_served: 0,
+            heard: Notice::default(),
+        };
         Self {
-            label: Label { reading, published: 0, max_age: None, previous_latch_time: None },
+            header,
             outputs: touched(bytes),
-            safe: touched(bytes),
+            safe_values: touched(bytes),
+            has_safe_values: vec![false; pipeline.outputs().len()].into(),
             previous: touched(if has_chunks { bytes } else { 0 }),
         }
     }
 
     pub fn copy_from(&mut self, other: &Self) {
-        self.label = other.label;
+        self.header = other.header;
         self.outputs.copy_from_slice(&other.outputs);
-        self.safe.copy_from_slice(&other.safe);
+        self.safe_values.copy_from_slice(&other.safe_values);
+        self.has_safe_values.copy_from_slice(&other.has_safe_values);
         self.previous.copy_from_slice(&other.previous);
     }
 
-    /// The reading at a time, and the outputs that go with it.
-    pub fn judge(&self, now: i64) -> (Reading, Option<&[u8]>) {
-        let Label { reading, published, max_age, .. } = self.label;
-        if reading.sequence == 0 {
-            return (Reading { status: Err(Status::NotReady), ..reading }, None);
+    /// Tells a copy of the loop's interlock what the loop may not know yet: that the outputs have expired, or that
+    /// a trip has come. `told` is this consumer's last notice.
+    pub fn judge(&self, shared: &Shared, now: i64, told: Notice) -> Judgement {
+        let Header { number, mut interlock, sequence, tick, release_time, chunk, .. } = self.header;
+        let mut stop = i64::MAX;
+        if let Some(expiry) = self.header.expires.filter(|&expiry| now > expiry) {
+            // A loop that is paused lets its outputs expire only if it has stopped or hung.
+            interlock.apply(Event::Resume);
+            interlock.apply(Event::Stale { takes_safe_values: self.header.is_safe_when_stale });
+            stop = expiry.max(release_time);
+        } else if self.header.heard < told && told < Notice::new(number, 0) && interlock.status().is_ok() {
+            // These outputs do not run from what this consumer got, since its notice crossed them.
+            interlock.apply(Event::Stale { takes_safe_values: told.took_safe_values() });
+            stop = release_time;
         }
-        // Outputs that hold on purpose do not age, as long as the loop lives.
-        let is_held = matches!(reading.status, Err(Status::Paused | Status::Faulted));
-        let age = now - if is_held { published } else { reading.latch_time };
-        match max_age.filter(|guard| guard.action != Action::Off && age > guard.bound) {
-            Some(guard) => {
-                let outputs = if guard.action == Action::Clamp { &self.outputs } else { &self.safe };
-                (Reading { status: Err(Status::Stale), ..reading }, Some(outputs))
-            }
-            None => (reading, Some(&self.outputs)),
+        if shared.trips.count() > self.header.trips_served && interlock.fault.is_none() {
+            interlock.apply(Event::Latch(Breach::new(Cause::Tripped, Action::Latch).at(self.header.next_tick, false)));
+            stop = stop.min(shared.trips.time().clamp(release_time, now.max(release_time)));
+        }
+
+        let (status, fault, gives_safe_values) = (interlock.status(), interlock.fault, interlock.gives_safe_values());
+        let kind = match status {
+            Err(Status::Faulted) => Some(Notice::FAULTED),
+            Err(Status::Stale) => Some(if gives_safe_values { Notice::STALE_AND_SAFE } else { Notice::STALE }),
+            _ => None,
+        };
+        let latch_time = chunk.latch_time;
+        Judgement {
+            reading: Reading { status, sequence, tick, latch_time, release_time, fault, is_past_end: false },
+            gives_safe_values,
+            stopped_at: chunk.stopped_at.or((stop != i64::MAX).then_some(stop)),
+            notice: kind.map(|kind| Notice::new(number, kind)),
+        }
+    }
+
+    pub fn is_safe(&self, judgement: &Judgement, output: usize) -> bool {
+        judgement.gives_safe_values && self.has_safe_values[output]
+    }
+
+    /// What a consumer gets of one output, if anything. `range` is its place among the packed ones.
+    pub fn output(&self, judgement: &Judgement, output: usize, range: Range<usize>) -> Option<&[u8]> {
+        match self.is_safe(judgement, output) {
+            true => Some(&self.safe_values[range]),
+            false => (judgement.reading.sequence > 0).then(|| &self.outputs[range]),
         }
     }
 }

@@ -1,72 +1,61 @@
 //! A loop that ticks an instance at a fixed period and latency.
 
+mod ages;
 mod callbacks;
 mod clock;
 mod frame;
+mod lifecycle;
 mod mailbox;
 mod options;
 mod pacing;
 mod queue;
 mod reader;
 mod real_time;
+mod release;
 mod requests;
+mod running;
+mod sampling;
 mod setup;
+mod shared;
 mod statistics;
 mod ticker;
+mod trips;
+mod waiting;
+mod wakeup;
+mod warming;
 mod writer;
 
-use std::os::unix::thread::JoinHandleExt;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use self::callbacks::{Callbacks, Inputs, Outputs};
 pub use self::clock::Clock;
-use self::clock::{Bell, Time};
+use self::frame::Frame;
 pub use self::frame::Reading;
 pub use self::options::LoopOptions;
 pub(crate) use self::options::Schedule;
 use self::queue::{Answer, Queue};
-pub use self::reader::{Reader, Sampling};
+pub use self::reader::Reader;
 use self::real_time::RealTimeOptions;
 pub use self::real_time::{RealTimeReport, Setting};
 pub(crate) use self::real_time::{try_locking, try_priority};
-use self::requests::{Command, QUEUE_LENGTH};
+use self::requests::{Command, QUEUE_LENGTH, Sent};
 pub use self::requests::{Request, Ticket};
+use self::running::Engine;
+pub use self::sampling::Sampling;
 use self::setup::Setup;
-use self::statistics::Counters;
+use self::shared::{NOT_TRIGGERED, Shared};
 pub use self::statistics::Statistics;
 use self::ticker::Ticker;
 pub use self::writer::Writer;
-use crate::error::{Result, Status, ensure, error};
-use crate::instance::{Instance, nanoseconds};
+use crate::error::{Result, Status};
+use crate::instance::{Instance, ensure_fed};
 use crate::pipeline::Pipeline;
+use crate::threads::Thread;
 
-const NOT_TRIGGERED: i64 = i64::MIN;
-
-/// What the loop's thread, its handle, its readers and its writers all see.
-struct Shared {
-    /// The first instance's. Every later one has the same ports.
-    pipeline: Pipeline,
-    schedule: Schedule,
-    time: Time,
-    counters: Counters,
-    bell: Bell,
-    stops: AtomicBool,
-    /// When the trigger that waits was given.
-    trigger_time: AtomicI64,
-    /// The triggers that found another waiting.
-    merged_triggers: AtomicU64,
-    injected_ns: AtomicI64,
-}
-
-/// The ticker, and the right to drive it.
-struct Engine {
-    ticker: Mutex<Ticker>,
-    is_running: AtomicBool,
-    report: Mutex<RealTimeReport>,
-}
+/// Marks a trip's ticket, whose other bits are the trip's number.
+const TRIP_TICKET: u64 = 1 << 63;
 
 /// Owns an instance, and ticks it at a fixed period and latency. Every method may be called from any thread.
 ///
@@ -75,45 +64,15 @@ struct Engine {
 pub struct Loop {
     shared: Arc<Shared>,
     engine: Arc<Engine>,
-    requests: Arc<Queue<Command, QUEUE_LENGTH>>,
+    requests: Arc<Queue<Sent, QUEUE_LENGTH>>,
     real_time: RealTimeOptions,
     setup: Mutex<Setup>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<Thread<()>>>,
 }
 
 /// A panic in a callback leaves the data behind these locks whole.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Proof that the holder alone drives the ticker.
-struct Running(Arc<Engine>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.is_running.store(false, Ordering::Release);
-    }
-}
-
-impl Running {
-    /// Applies the real-time settings, says how that went, and runs unless that is a failure.
-    fn drive(self, real_time: &RealTimeOptions, announce: impl FnOnce(Result<Vec<String>>)) {
-        let (report, _earlier) = real_time.apply();
-        let refusals: Vec<String> = report.refusals().into_iter().map(String::from).collect();
-        *lock(&self.0.report) = report;
-        if real_time.is_required && !refusals.is_empty() {
-            drop(self);
-            return announce(Err(error!(PermissionDenied, "{}", refusals.join("; "))));
-        }
-        let mut ticker = lock(&self.0.ticker);
-        announce(Ok(refusals));
-        ticker.run();
-        ticker.shared.stops.store(false, Ordering::Relaxed);
-    }
-}
-
-fn warn_of(refusals: Vec<String>) {
-    refusals.iter().for_each(|refusal| log::warn!("{refusal}"));
 }
 
 impl Loop {
@@ -133,27 +92,16 @@ impl Loop {
     }
 
     pub(crate) fn assemble(
-        mut instance: Instance,
+        instance: Instance,
         options: &LoopOptions,
         schedule: Schedule,
         callbacks: Box<dyn Callbacks>,
     ) -> Self {
-        instance.settle();
-        let shared = Arc::new(Shared {
-            pipeline: instance.pipeline().clone(),
-            schedule,
-            time: Time::new(options.clock),
-            counters: Counters::default(),
-            bell: Bell::default(),
-            stops: AtomicBool::new(false),
-            trigger_time: AtomicI64::new(NOT_TRIGGERED),
-            merged_triggers: AtomicU64::new(0),
-            injected_ns: AtomicI64::new(0),
-        });
+        let shared = Arc::new(Shared::new(&instance, schedule, options.clock));
         let (requests, server) = queue::queue();
-        let setup = Mutex::new(Setup::new(&instance));
-        let ticker = Mutex::new(Ticker::new(Arc::clone(&shared), instance, callbacks, server));
-        let engine = Arc::new(Engine { ticker, is_running: AtomicBool::new(false), report: Mutex::default() });
+        let (sender, latest) = mailbox::mailbox(|| Frame::new(&shared.pipeline));
+        let setup = Mutex::new(Setup::new(&instance, latest));
+        let engine = Arc::new(Engine::new(Ticker::new(Arc::clone(&shared), instance, callbacks, server, sender)));
         Self { shared, engine, requests, real_time: options.real_time.clone(), setup, thread: Mutex::default() }
     }
 
@@ -167,85 +115,11 @@ impl Loop {
         self.shared.time.now()
     }
 
-    fn claim(&self) -> Result<Running> {
-        ensure!(!self.engine.is_running.swap(true, Ordering::Acquire), Busy, "the loop is running already");
-        Ok(Running(Arc::clone(&self.engine)))
-    }
-
-    /// Starts ticking on a thread of its own. On the caller's clock there is nothing to start.
-    pub fn start(&self) -> Result<()> {
-        if self.shared.time.clock == Clock::Manual {
-            return Ok(());
-        }
-        let (running, real_time) = (self.claim()?, self.real_time.clone());
-        // An earlier thread may have stopped itself.
-        self.stop();
-        self.shared.stops.store(false, Ordering::Relaxed);
-        // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to
-        // find.
-        let started = Arc::new(OnceLock::new());
-        let theirs = Arc::clone(&started);
-        let drive = move || running.drive(&real_time, move |outcome| drop(theirs.set(outcome)));
-        let thread = thread::Builder::new().name("spinal-loop".into()).spawn(drive);
-        *lock(&self.thread) =
-            Some(thread.map_err(|cause| error!(LimitExceeded, "cannot start the loop's thread: {cause}"))?);
-        started.wait().clone().map(warn_of)
-    }
-
-    /// Ticks on this thread until [`Loop::stop`], and then restores the thread's priority and CPUs.
-    /// It returns at once if a stop came first, while the loop was not running.
-    pub fn run(&self) -> Result<()> {
-        ensure!(
-            self.shared.time.clock != Clock::Manual,
-            InvalidArgument,
-            "on the caller's clock, advance the loop instead"
-        );
-        let mut result = Ok(());
-        self.claim()?.drive(&self.real_time, |outcome| result = outcome.map(warn_of));
-        result
-    }
-
-    /// Stops after the tick in progress, and waits for the loop's own thread unless it is the caller.
-    /// The outputs then go stale. The loop can be started again.
-    pub fn stop(&self) {
-        self.shared.stops.store(true, Ordering::Relaxed);
-        self.shared.bell.ring();
-        // SAFETY: the call takes nothing.
-        let caller = unsafe { libc::pthread_self() };
-        let thread = lock(&self.thread).take_if(|thread| thread.as_pthread_t() != caller);
-        if thread.is_some_and(|thread| thread.join().is_err()) {
-            log::error!("the loop's thread panicked");
-        }
-    }
-
-    /// What became of the real-time settings when the loop last started.
-    pub fn real_time(&self) -> RealTimeReport {
-        lock(&self.engine.report).clone()
-    }
-
-    /// Moves the caller's clock on, running on this thread all that falls due on the way.
-    ///
-    /// A latch at the very end of the step is left for the next call, so that the inputs of that moment can be written
-    /// first. A step of zero runs it.
-    pub fn advance(&self, step: Duration) -> Result<()> {
-        self.ensure_manual()?;
-        let _running = self.claim()?;
-        let target = self.now() + nanoseconds(step);
-        ensure!(target < i64::MAX / 3, InvalidArgument, "the clock cannot run for a century");
-        lock(&self.engine.ticker).advance_to(target);
-        Ok(())
-    }
-
-    /// Has every tick from now on take this long on the caller's clock.
-    pub fn inject_compute(&self, time: Duration) -> Result<()> {
-        self.ensure_manual()?;
-        self.shared.injected_ns.store(nanoseconds(time), Ordering::Relaxed);
-        Ok(())
-    }
-
-    fn ensure_manual(&self) -> Result<()> {
-        ensure!(self.shared.time.clock == Clock::Manual, InvalidArgument, "the loop is not on the caller's clock");
-        Ok(())
+    /// Fails with [`Status::Unbound`], and names them, if any inputs are neither bound, written nor committed by a
+    /// writer. Until they are, the loop does not tick.
+    pub fn check_inputs(&self) -> Result<()> {
+        let has_value = |input: usize| self.shared.has_value[input].load(Ordering::Relaxed);
+        ensure_fed(self.pipeline(), has_value, "give each a writer and commit it, or bind or write it on the instance")
     }
 
     /// Starts a tick of a triggered loop. Triggers that come during a tick merge into one. Real-time, but for the
@@ -258,36 +132,37 @@ impl Loop {
         if self.shared.trigger_time.swap(self.now(), Ordering::Release) != NOT_TRIGGERED {
             self.shared.merged_triggers.fetch_add(1, Ordering::Relaxed);
         }
-        self.wake();
+        self.shared.wakeup.wake();
         Ok(())
     }
 
-    /// Asks for something to be done before the next tick. Real-time. [`Status::Busy`] means that 64 requests wait.
+    /// Asks for something to be done before the next tick. Real-time, but for the system call that wakes the loop
+    /// for a trip, or a triggered loop for any request. [`Status::Busy`] means that 64 requests wait: a trip never gets it.
     pub fn request(&self, request: Request) -> Result<Ticket, Status> {
-        self.send(Command::Request(request))
+        if request != Request::Trip {
+            return self.send(Command::Request(request));
+        }
+        let number = self.shared.trips.trip(self.now());
+        self.shared.wakeup.wake();
+        Ok(Ticket(TRIP_TICKET | number))
     }
 
     fn send(&self, command: Command) -> Result<Ticket, Status> {
-        let ticket = self.requests.push(command).map_err(|_| Status::Busy)?;
+        let ticket = self.requests.push((command, self.shared.moment())).map_err(|_| Status::Busy)?;
         // A periodic loop looks at every period. A triggered one might sleep for ever.
         if self.shared.schedule.is_triggered {
-            self.wake();
+            self.shared.wakeup.wake();
         }
         Ok(Ticket(ticket))
-    }
-
-    fn wake(&self) {
-        if self.shared.time.clock == Clock::Monotonic {
-            self.shared.bell.ring();
-        }
     }
 
     /// The number of the first tick that a request affects. Real-time.
     ///
     /// [`Status::Timeout`] means not yet, [`Status::Expired`] that 64 requests have followed it, and
-    /// [`Status::Faulted`] that a clear met a fault which only a reset ends.
+    /// [`Status::Faulted`] that a clear or a reset left a fault standing: a later one, or one that needs a reset.
     pub fn acknowledged(&self, ticket: Ticket) -> Result<u64, Status> {
-        match self.requests.answer(ticket.0) {
+        let is_trip = ticket.0 & TRIP_TICKET != 0;
+        match if is_trip { self.shared.trips.answer(ticket.0 ^ TRIP_TICKET) } else { self.requests.answer(ticket.0) } {
             Answer::Given(answer) if answer & 1 == 1 => Ok(answer >> 1),
             Answer::Given(_) => Err(Status::Faulted),
             Answer::Pending => Err(Status::Timeout),
@@ -296,28 +171,20 @@ impl Loop {
         }
     }
 
+    /// [`Loop::acknowledged`], which first waits for the request. The timeout is in real time, whatever the loop's
+    /// clock. If no thread drives the loop, this one serves the request.
+    pub fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<u64, Status> {
+        let answer = self.shared.wait(timeout, || {
+            if self.shared.lifecycle.is_idle() && self.acknowledged(ticket) == Err(Status::Timeout) {
+                self.serve_if_idle();
+            }
+            Some(self.acknowledged(ticket)).filter(|&answer| answer != Err(Status::Timeout)).ok_or(i64::MAX)
+        });
+        answer.unwrap_or(Err(Status::Timeout))
+    }
+
     /// Its figures so far. Real-time, at some tens of microseconds.
     pub fn statistics(&self) -> Statistics {
         self.shared.counters.read()
-    }
-
-    /// Stops the loop, and hands back the instance that it last ran.
-    pub fn into_instance(self) -> Instance {
-        let engine = Arc::clone(&self.engine);
-        drop(self);
-        let engine = Arc::into_inner(engine).expect("the loop's thread has ended");
-        let mut ticker = engine.ticker.into_inner().unwrap_or_else(PoisonError::into_inner);
-        ticker.instance.set_time(None);
-        ticker.instance
-    }
-}
-
-impl Drop for Loop {
-    fn drop(&mut self) {
-        self.stop();
-        // On the caller's clock a tick may still be waiting for its time.
-        if let Ok(mut ticker) = self.engine.ticker.try_lock() {
-            ticker.abandon();
-        }
     }
 }

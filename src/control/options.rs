@@ -137,6 +137,11 @@ impl Schedule {
         self.period.filter(|_| !self.is_triggered)
     }
 
+    /// How old the outputs may be, unless the guards say.
+    pub(super) fn usual_max_age(&self) -> Option<i64> {
+        self.period.map(|period| self.latency + 3 * period)
+    }
+
     /// How long after its latch a tick must be done.
     pub(super) fn deadline(&self) -> Option<i64> {
         if self.latency > 0 { Some(self.latency) } else { self.period }

@@ -1,8 +1,7 @@
 //! Drives a ticker through time: by sleeping, warming and spinning on the real clock, or by jumping on the caller's.
 
-use std::sync::atomic::Ordering;
-
 use super::ticker::{Phase, Ticker};
+use super::warming::WarmingCost;
 use crate::telemetry::monotonic_ns;
 
 /// The thread wakes at most this long before a release and spins, so that its wake-up delay does not show.
@@ -11,15 +10,18 @@ const RELEASE_MARGIN_NS: i64 = 200_000;
 const SHORTEST_SLEEP_NS: i64 = 10_000;
 
 impl Ticker {
-    /// Runs on the monotonic clock until it is told to stop. A tick that has begun is released first.
+    /// Runs on the monotonic clock until it is told to stop. A tick that has begun is released first, and so is a trip.
     pub fn run(&mut self) {
-        self.last_compute = self.instance.time_warming();
-        self.begin(monotonic_ns() + self.shared.schedule.lead);
+        self.is_driven = true;
+        self.guarded(|this| {
+            this.warming = WarmingCost::measure(&mut this.instance);
+            this.begin(monotonic_ns() + this.shared.schedule.lead);
+        });
         loop {
             match self.phase {
                 Phase::Idle => {
                     if !self.wait_for_latch() {
-                        return;
+                        break;
                     }
                 }
                 Phase::Computing { .. } => {}
@@ -27,83 +29,110 @@ impl Ticker {
             }
             self.act();
         }
+        self.serve_requests();
+        self.is_driven = false;
+        self.end();
+    }
+
+    /// Lets the outputs go stale, those of a paused loop too.
+    pub fn end(&mut self) {
+        self.announce();
+        self.is_started = false;
+        self.announce();
+    }
+
+    fn lead(&self) -> i64 {
+        let schedule = self.shared.schedule;
+        schedule.beat().map_or(0, |period| self.warming.lead_ns(schedule.lead, period))
     }
 
     /// Returns false if the loop is to stop instead.
     fn wait_for_latch(&mut self) -> bool {
-        let lead = if self.shared.schedule.is_triggered { 0 } else { self.shared.schedule.lead };
-        let mut has_slept = false;
+        let (lead, mut has_slept) = (self.lead(), false);
         loop {
-            let rings = self.shared.bell.rings();
-            if self.shared.stops.load(Ordering::Relaxed) {
+            let wakes = self.shared.wakeup.count();
+            if self.shared.lifecycle.is_stopping() {
                 return false;
             }
             let (due, now) = (self.due(), monotonic_ns());
             self.serve_requests();
             match due {
                 Some(due) if due - lead - now < SHORTEST_SLEEP_NS => {
-                    self.wake_delay = has_slept.then_some(now - (due - lead)).or(self.wake_delay);
-                    self.stay_busy(due, true);
-                    return true;
+                    self.wake_delay = self.wake_delay.or(has_slept.then_some(now - (due - lead)));
+                    if self.stay_busy(due, true) {
+                        return true;
+                    }
                 }
-                _ => self.shared.bell.sleep(rings, due.map(|due| due - lead)),
+                _ => self.shared.sleep(wakes, due.map(|due| due - lead), due),
             }
             has_slept = true;
         }
     }
 
+    /// Returns early for a trip.
     fn wait_for_release(&mut self, due: i64) {
-        let lead = self.shared.schedule.lead;
         // With a latency near the period, warming for the next tick begins before this one's release.
-        let warming = self.next_latch.map(|next| next - lead).filter(|&warming| warming < due);
-        let wake = warming.unwrap_or(due).min(due - lead.min(RELEASE_MARGIN_NS));
-        while wake - monotonic_ns() >= SHORTEST_SLEEP_NS {
-            self.shared.bell.sleep(self.shared.bell.rings(), Some(wake));
-            self.wake_delay = warming.map(|_| monotonic_ns() - wake);
+        let warming = self.next_latch.map(|next| next - self.lead()).filter(|&warming| warming < due);
+        let wake = warming.unwrap_or(due).min(due - self.shared.schedule.lead.min(RELEASE_MARGIN_NS));
+        loop {
+            let wakes = self.shared.wakeup.count();
+            if wake - monotonic_ns() < SHORTEST_SLEEP_NS || self.has_new_trip() {
+                break;
+            }
+            self.shared.sleep(wakes, Some(wake), Some(due));
+            self.wake_delay = warming.map(|_| monotonic_ns() - wake).filter(|&delay| delay >= 0);
         }
         self.stay_busy(due, warming.is_some());
     }
 
     /// Keeps the processor until a time, repeating the tick on scratch state for as long as a repeat fits.
-    fn stay_busy(&mut self, until: i64, warms: bool) {
+    /// Returns false if a trip cuts that short.
+    fn stay_busy(&mut self, until: i64, warms: bool) -> bool {
         let start = monotonic_ns();
-        if start >= until {
-            return;
+        let mut now = start;
+        let interlock = self.instance.interlock();
+        if now < until && warms && !interlock.is_paused && interlock.fault.is_none() {
+            let mut repeats = self.warming.begin();
+            while repeats.another_fits(until - now) && !self.has_new_trip() && self.guarded(Self::warm).is_some() {
+                let before = std::mem::replace(&mut now, monotonic_ns());
+                self.warming.learn(&mut repeats, now - before);
+            }
         }
-        let warms = warms && !self.is_paused && self.instance.fault().is_none();
-        let (mut now, mut cost, mut least) = (start, self.last_compute, i64::MAX);
-        while warms && now + cost + cost / 4 + 500 < until {
-            self.warm();
-            let took = monotonic_ns() - now;
-            // One repeat that was interrupted says nothing about the next.
-            least = least.min(took);
-            (now, cost) = (now + took, took.min(2 * least));
+        while now < until && !self.has_new_trip() {
+            now = monotonic_ns();
         }
-        self.shared.counters.warming_ns.add((until - start) as u64);
-        while monotonic_ns() < until {}
+        self.shared.counters.warming_ns.add((now.min(until) - start).max(0) as u64);
+        now >= until
     }
 
-    /// Moves the caller's clock to `target`, stopping at each moment that something is due.
+    /// Moves the caller's clock to `target`, stopping at each moment that something is due. After a stop, no new tick
+    /// starts on the way.
     ///
     /// A latch at `target` itself waits for the next call, so that the caller can first write that moment's inputs.
-    pub fn advance_to(&mut self, target: i64) {
+    pub fn advance_to(&mut self, target: i64, was_stopped: bool) {
         let start = self.shared.time.now();
-        if !self.has_begun {
-            self.begin(start);
-        }
+        self.is_driven = true;
+        let mut must_begin = was_stopped || !self.is_started;
         loop {
             let is_idle = matches!(self.phase, Phase::Idle);
+            if is_idle && std::mem::take(&mut must_begin) {
+                self.guarded(|this| this.begin(this.shared.time.now().max(this.next_latch.unwrap_or(start))));
+            }
             if is_idle {
                 self.serve_requests();
             }
             match self.due() {
+                _ if is_idle && self.shared.lifecycle.is_stopping() => break,
                 Some(due) if due < target || (due == target && (!is_idle || due == start)) => {
                     self.shared.time.advance_to(due);
                     self.act();
                 }
-                _ => return self.shared.time.advance_to(target),
+                _ => break,
             }
         }
+        self.is_driven = false;
+        self.is_started &= !must_begin && !self.shared.lifecycle.is_stopping();
+        self.shared.time.advance_to(target);
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use super::reader::Outbox;
 use super::ticker::Ticker;
+use super::warming::WarmingCost;
 use super::writer::Inbox;
 use crate::error::Status;
-use crate::instance::{ActiveGuards, Instance};
+use crate::instance::{ActiveGuards, Event, Instance};
 use crate::telemetry::record::Kind;
 
 /// How many requests may wait, and how many keep their acknowledgements.
@@ -19,19 +20,30 @@ pub(super) const QUEUE_LENGTH: usize = 64;
 pub enum Request {
     /// Stops ticking. The outputs hold, with [`Status::Paused`].
     Pause,
-    /// Ticks again.
+    /// Ticks again, and blends in from what last left.
     Resume,
     /// As [`Instance::reset`], except that the outputs hold until the next good tick.
     Reset,
-    /// As [`Instance::clear`].
+    /// As [`Instance::clear`]. Like a reset, it ends no fault that came after it was asked for.
     Clear,
-    /// As [`Instance::trip`]. The safe values are released at once.
+    /// As [`Instance::trip`]. It is never refused, is safe in a signal handler, and holds for every read from then on.
     Trip,
 }
 
 /// Names a request, to ask whether it has been carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(pub(crate) u64);
+
+/// What had happened when a request was made. Trips do not wait in the queue, and this puts them in order with it.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub time: i64,
+    pub trips: u64,
+    /// How many faults the guards had made known.
+    pub faults: u64,
+}
+
+pub(super) type Sent = (Command, Moment);
 
 pub(super) enum Command {
     Request(Request),
@@ -43,8 +55,8 @@ pub(super) enum Command {
 /// Something that the loop exchanges with what it has.
 pub(super) enum Handover {
     Guards(Arc<ActiveGuards>),
-    /// An instance, the guards that it is to run with, and about how many nanoseconds its tick takes.
-    Instance(Box<Instance>, Arc<ActiveGuards>, i64),
+    /// An instance, the guards that it is to run with, and what warming it costs.
+    Instance(Box<Instance>, Arc<ActiveGuards>, WarmingCost),
     Writer(Option<Inbox>),
     /// A place among the readers, its new holder, and empty places enough to include it.
     Reader(usize, Option<Outbox>, Vec<Option<Outbox>>),
@@ -56,51 +68,66 @@ impl Ticker {
     pub fn serve_requests(&mut self) {
         // A flood of requests must not keep the tick waiting.
         for _ in 0..QUEUE_LENGTH {
-            let Some(command) = self.requests.take() else { break };
-            self.instance.set_time(Some(self.shared.time.now()));
-            let is_done = match command {
-                Command::Request(request) => self.obey(request).is_ok(),
-                Command::Handover(handover) => {
-                    handover.try_lock().map(|mut handover| self.unpack(&mut handover)).is_ok()
-                }
-            };
-            self.requests.answer(self.instance.ticks() << 1 | u64::from(is_done));
+            let Some((command, moment)) = self.requests.take() else { break };
+            let is_done = self.guarded(|this| {
+                this.catch_up(moment);
+                let is_done = match command {
+                    Command::Request(request) => this.obey(request, moment).is_ok(),
+                    Command::Handover(handover) => handover.try_lock().map(|mut it| this.exchange(&mut it)).is_ok(),
+                };
+                this.announce();
+                is_done
+            });
+            self.requests.answer(self.answer(is_done == Some(true)));
         }
+        self.guarded(|this| {
+            this.catch_up(this.shared.moment());
+            // What was served while nobody drove the loop has not been delivered yet.
+            if this.is_driven && this.delivered != this.instance.interlock().status() {
+                this.announce();
+            }
+        });
     }
 
-    fn obey(&mut self, request: Request) -> Result<(), Status> {
-        let was_held = self.is_paused || self.instance.fault().is_some();
+    /// The first tick that a request affects, and whether it was carried out.
+    pub fn answer(&self, is_done: bool) -> u64 {
+        self.instance.ticks() << 1 | u64::from(is_done)
+    }
+
+    fn obey(&mut self, request: Request, asked: Moment) -> Result<(), Status> {
+        let holds = |this: &Self| this.instance.interlock().is_paused || this.instance.fault().is_some();
+        let was_held = holds(self);
+        let is_overtaken = asked.trips < self.frame.header.trips_served || asked.faults < self.shared.moment().faults;
+        let keeps_fault = is_overtaken && self.instance.fault().is_some();
         match request {
-            Request::Pause | Request::Resume => {
-                self.is_paused = request == Request::Pause;
-                self.instance.record_change(if self.is_paused { Kind::Pause } else { Kind::Resume });
-            }
-            Request::Reset => self.instance.restart(true),
-            Request::Clear => self.instance.clear()?,
-            Request::Trip => {
-                self.instance.trip();
-                self.stage(Err(Status::Faulted), None);
-                self.publish();
-            }
+            Request::Pause => self.instance.intervene(Event::Pause, Kind::Pause),
+            Request::Resume => self.instance.intervene(Event::Resume, Kind::Resume),
+            Request::Reset => self.instance.restart(!keeps_fault),
+            Request::Clear if !keeps_fault => self.instance.clear()?,
+            Request::Clear | Request::Trip => {}
         }
-        if was_held {
+        if was_held && !holds(self) {
             // Time spent holding on purpose counts against no guard.
             self.fresh_since = self.fresh_since.map(|_| self.shared.time.now());
             self.misses_in_a_row = 0;
         }
-        Ok(())
+        if keeps_fault && matches!(request, Request::Clear | Request::Reset) { Err(Status::Faulted) } else { Ok(()) }
     }
 
-    fn unpack(&mut self, handover: &mut Handover) {
+    fn exchange(&mut self, handover: &mut Handover) {
+        let is_running = self.is_started && !self.shared.lifecycle.is_stopping();
+        if matches!(handover, Handover::Guards(_) | Handover::Instance(..)) && self.instance.fault().is_some() {
+            // The safe values may be about to change, and no tick need follow to deliver them.
+            self.delivered = Ok(());
+        }
         match handover {
-            Handover::Guards(guards) => self.instance.exchange_guards(guards),
+            Handover::Guards(guards) => self.instance.exchange_guards(guards, is_running),
             Handover::Instance(instance, guards, cost) => {
-                self.last_compute = *cost;
+                self.warming = *cost;
                 instance.set_time(Some(self.shared.time.now()));
-                instance.exchange_guards(guards);
-                instance.take_over(&mut self.instance);
+                instance.take_over(&mut self.instance, guards, is_running);
                 swap(&mut **instance, &mut self.instance);
-                instance.set_time(None);
+                self.is_fault_known = true;
             }
             Handover::Writer(inbox) => {
                 let place = inbox.as_ref().map_or(0, |inbox| inbox.inputs()[0]);
@@ -114,7 +141,7 @@ impl Ticker {
                     .flat_map(|(_, other)| other)
                     .chain(inbox)
                 {
-                    other.empty_into(&mut self.instance, &mut self.arrivals);
+                    other.empty_into(&mut self.instance, &mut self.ages);
                 }
             }
             Handover::Reader(place, outbox, places) => {
@@ -122,7 +149,9 @@ impl Ticker {
                     places[..self.outboxes.len()].swap_with_slice(&mut self.outboxes);
                     swap(places, &mut self.outboxes);
                 }
-                outbox.iter_mut().for_each(|outbox| outbox.send(&self.frame));
+                if let Some(outbox) = outbox {
+                    outbox.send(&self.frame);
+                }
                 swap(&mut self.outboxes[*place], outbox);
             }
         }

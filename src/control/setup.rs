@@ -2,47 +2,89 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use super::frame::Frame;
+use super::mailbox::Receiver;
 use super::requests::{Command, Handover, QUEUE_LENGTH, Ticket};
-use super::ticker::Phase;
+use super::warming::WarmingCost;
 use super::{Loop, Reader, Writer, lock};
+use crate::bundle::Port;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::instance::{ActiveGuards, Guards, Instance, Side, ensure_same_ports};
+use crate::pipeline::Pipeline;
 use crate::telemetry::Collector;
 
 /// What set-up calls share. The loop's thread never looks at it.
 pub(super) struct Setup {
-    /// Parcels that were sent. Once ours is the only reference, a handover holds what the loop gave in exchange.
+    /// What was sent. Once ours is the only reference, a handover holds what the loop gave in exchange.
     handovers: Vec<(Ticket, Arc<Mutex<Handover>>, Purpose)>,
-    /// The guards last asked for.
+    /// The guards last asked for, and whether the caller has ever given any.
     guards: Arc<ActiveGuards>,
+    pub has_guards: bool,
+    /// Those that the last instance came with, unless the loop has been given others since.
+    own_guards: Option<Arc<ActiveGuards>>,
+    /// The kind of each input and then each output, where some instance has had one.
+    kinds: Vec<Option<String>>,
+    /// The rate that the last instance was exported for.
+    frequency: Option<f64>,
     collectors: Vec<Weak<Collector>>,
     is_bound: Vec<bool>,
     /// The lease of each input's writer, and of each reader's place.
     writers: Vec<Weak<()>>,
     readers: Vec<Weak<()>>,
+    latest: Receiver<Frame>,
 }
 
-#[derive(PartialEq)]
 enum Purpose {
-    Swap,
+    /// With the guards that the replaced instance takes along.
+    Swap(Option<Arc<ActiveGuards>>),
     Other,
 }
 
+fn ports(pipeline: &Pipeline) -> impl Iterator<Item = &Port> {
+    pipeline.inputs().iter().chain(pipeline.outputs())
+}
+
+/// Newer descriptions leave out a kind's direction.
+fn without_direction(kind: &str) -> &str {
+    ["state/", "target/", "command/"].iter().find_map(|direction| kind.strip_prefix(direction)).unwrap_or(kind)
+}
+
 impl Setup {
-    pub fn new(instance: &Instance) -> Self {
+    pub fn new(instance: &Instance, latest: Receiver<Frame>) -> Self {
         let inputs = instance.pipeline().inputs().len();
         Self {
             handovers: Vec::new(),
-            guards: Arc::clone(instance.armed()),
+            guards: Arc::clone(instance.guards()),
+            has_guards: instance.own_guards().is_some(),
+            own_guards: instance.own_guards(),
+            kinds: ports(instance.pipeline()).map(|port| port.kind.clone()).collect(),
+            frequency: instance.pipeline().frequency(),
             collectors: vec![Arc::downgrade(&instance.collector())],
             is_bound: (0..inputs).map(|input| instance.is_bound(input)).collect(),
             writers: (0..inputs).map(|_| Weak::new()).collect(),
             readers: Vec::new(),
+            latest,
         }
     }
 
+    /// Refuses a pipeline whose ports mean something else, such as torques where the robot expects positions.
+    fn ensure_same_kinds(&self, pipeline: &Pipeline) -> Result<()> {
+        for (port, known) in ports(pipeline).zip(&self.kinds) {
+            let (Some(new), Some(old)) = (&port.kind, known) else { continue };
+            let is_same = new == old || without_direction(new) == old || new == without_direction(old);
+            ensure!(
+                is_same,
+                TensorMismatch,
+                "'{}' is of kind '{new}', not '{old}'; give it a loop of its own",
+                port.name
+            );
+        }
+        Ok(())
+    }
+
     fn tidy(&mut self) {
-        self.handovers.retain(|(_, handover, purpose)| *purpose == Purpose::Swap || Arc::strong_count(handover) > 1);
+        self.handovers
+            .retain(|(_, handover, purpose)| matches!(purpose, Purpose::Swap(_)) || Arc::strong_count(handover) > 1);
         self.collectors.retain(|collector| collector.strong_count() > 0);
     }
 }
@@ -51,20 +93,15 @@ impl Loop {
     /// Sends a handover, or hands it back if the queue is full.
     fn post(&self, setup: &mut Setup, handover: Handover) -> Result<Ticket, Handover> {
         setup.tidy();
-        let purpose = if let Handover::Instance(..) = handover { Purpose::Swap } else { Purpose::Other };
+        let purpose = if let Handover::Instance(..) = handover {
+            Purpose::Swap(setup.own_guards.clone())
+        } else {
+            Purpose::Other
+        };
         let handover = Arc::new(Mutex::new(handover));
         let Ok(ticket) = self.send(Command::Handover(Arc::clone(&handover))) else { return Err(open(handover)) };
         setup.handovers.push((ticket, handover, purpose));
         Ok(ticket)
-    }
-
-    /// A loop that is not running would let new ends fill its queue, so their maker serves it.
-    fn serve_if_idle(&self) {
-        if let Ok(mut ticker) = self.engine.ticker.try_lock()
-            && matches!(ticker.phase, Phase::Idle)
-        {
-            ticker.serve_requests();
-        }
     }
 
     /// Creates the writer of some inputs. An input has one writer at a time.
@@ -90,14 +127,15 @@ impl Loop {
         Ok(writer)
     }
 
-    /// Creates a reader. There may be any number. On a loop that is running, it has outputs from the next period on.
+    /// Creates a reader. There may be any number.
     pub fn reader(&self) -> Result<Reader> {
         let mut setup = lock(&self.setup);
         let place = setup.readers.iter().position(|lease| lease.strong_count() == 0).unwrap_or(setup.readers.len());
         let (lease, length) = (Arc::new(()), setup.readers.len().max(place + 1));
         setup.readers.resize(length, Weak::new());
         setup.readers[place] = Arc::downgrade(&lease);
-        let (reader, outbox) = Reader::new(&self.shared, lease);
+        setup.latest.receive();
+        let (reader, outbox) = setup.latest.with(|latest| Reader::new(&self.shared, latest, lease));
         self.post(&mut setup, Handover::Reader(place, Some(outbox), (0..length).map(|_| None).collect()))
             .map_err(busy)?;
         drop(setup);
@@ -107,18 +145,20 @@ impl Loop {
 
     /// Asks for the guard settings to be replaced before the next tick.
     pub fn set_guards(&self, guards: &Guards) -> Result<Ticket> {
-        let guards = guards.arm_for_loop(self.pipeline(), self.shared.schedule.period)?;
+        let guards = guards.activate_for_loop(self.pipeline(), self.shared.schedule.period)?;
         let mut setup = lock(&self.setup);
         let ticket = self.post(&mut setup, Handover::Guards(Arc::clone(&guards))).map_err(busy)?;
-        setup.guards = guards;
+        (setup.guards, setup.own_guards, setup.has_guards) = (guards, None, true);
+        drop(setup);
+        self.serve_if_idle();
         Ok(ticket)
     }
 
-    /// Asks for another instance with the same ports to take over, with no tick missed. [`Loop::reclaim`] hands back
+    /// Asks for another instance with the same ports, of the same kinds, to take over, with no tick missed. [`Loop::reclaim`] hands back
     /// the old one.
     ///
     /// The inputs, the bindings, the last outputs and any fault stay with the loop. So do the guards and the recorder,
-    /// unless the new instance was given its own.
+    /// unless the new instance was given its own; and even then an output keeps its safe values, if it has no others.
     pub fn swap(&self, instance: Instance) -> Result<Ticket> {
         self.swap_from(&mut Some(instance))
     }
@@ -133,27 +173,49 @@ impl Loop {
             "the loop's bindings stay in force; unbind the new instance's set 0"
         );
         let mut setup = lock(&self.setup);
-        let guards = Arc::clone(if instance.armed().is_custom { instance.armed() } else { &setup.guards });
+        let (pipeline, own) = (instance.pipeline().clone(), instance.own_guards());
+        setup.ensure_same_kinds(&pipeline).at("the instance's ports are not the loop's")?;
+        let merge = |own: &Arc<ActiveGuards>| own.keeping_safe_values(&setup.guards, &pipeline);
+        let guards = own.as_ref().map_or_else(|| Arc::clone(&setup.guards), merge);
         setup.collectors.push(Arc::downgrade(&instance.collector()));
         let mut instance = Box::new(place.take().expect("it was there above"));
-        let cost = instance.time_warming();
-        let ticket =
-            self.post(&mut setup, Handover::Instance(instance, Arc::clone(&guards), cost)).map_err(|handover| {
-                *place = into_instance(handover);
-                busy(())
-            })?;
-        setup.guards = guards;
+        let cost = WarmingCost::measure(&mut instance);
+        let ticket = self.post(&mut setup, Handover::Instance(instance, Arc::clone(&guards), cost)).map_err(|it| {
+            *place = into_instance(it);
+            busy(())
+        })?;
+        setup.has_guards |= own.is_some();
+        (setup.guards, setup.own_guards) = (guards, own);
+        for (known, port) in setup.kinds.iter_mut().zip(ports(&pipeline)).filter(|(known, _)| known.is_none()) {
+            known.clone_from(&port.kind);
+        }
+        let loop_rate = self.shared.schedule.period.map(|period| 1e9 / period as f64);
+        let earlier = std::mem::replace(&mut setup.frequency, pipeline.frequency()).or(loop_rate);
+        drop(setup);
+        if let (Some(new), Some(old)) = (pipeline.frequency(), earlier)
+            && (new - old).abs() > 1e-6 * old
+        {
+            log::warn!("the new instance was exported for {new} Hz, not {old} Hz, and a swap does not change the rate");
+        }
         Ok(ticket)
     }
 
     /// Hands back the instance that a swap replaced. It fails with [`Status::Timeout`](crate::Status::Timeout) until
-    /// the swap has happened. An instance that nobody reclaims is dropped with the loop.
+    /// the swap has happened. The loop's guards and its fault do not come along. An instance that nobody reclaims is dropped with the loop.
     pub fn reclaim(&self, ticket: Ticket) -> Result<Instance> {
-        let handovers = &mut lock(&self.setup).handovers;
-        let place = handovers.iter().position(|(sent, _, purpose)| *sent == ticket && *purpose == Purpose::Swap);
-        let Some(place) = place else { bail!(InvalidArgument, "the ticket is not a swap's, or was used already") };
-        ensure!(Arc::strong_count(&handovers[place].1) == 1, Timeout, "the swap has not happened yet");
-        into_instance(open(handovers.remove(place).1)).ok_or_else(|| error!(Internal, "a swap held no instance"))
+        let mut setup = lock(&self.setup);
+        let is_it = |(sent, _, purpose): &(Ticket, _, Purpose)| *sent == ticket && matches!(purpose, Purpose::Swap(_));
+        let Some(place) = setup.handovers.iter().position(is_it) else {
+            bail!(InvalidArgument, "the ticket is not a swap's, or was used already");
+        };
+        ensure!(Arc::strong_count(&setup.handovers[place].1) == 1, Timeout, "the swap has not happened yet");
+        let (_, handover, purpose) = setup.handovers.remove(place);
+        drop(setup);
+        let (Some(mut instance), Purpose::Swap(own_guards)) = (into_instance(open(handover)), purpose) else {
+            bail!(Internal, "a swap held no instance");
+        };
+        instance.retire(own_guards);
+        Ok(instance)
     }
 
     /// Delivers the ticks' log lines, and frees what the loop has finished with, on this thread.

@@ -1,30 +1,36 @@
-//! The loop's logic: a state machine that says when it is next due, and acts when it is told that the time has come.
-//! It never waits, so it behaves the same on every clock.
+//! A loop's ticks. The ticker says when it is next due, and acts when it is told that the time has come. It never
+//! waits, so it behaves the same on every clock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::callbacks::{Callbacks, Inputs, Outputs};
+use super::ages::InputAges;
+use super::callbacks::{Callbacks, Inputs};
 use super::frame::Frame;
+use super::mailbox::Sender;
 use super::queue::Server;
 use super::reader::Outbox;
-use super::requests::{Command, QUEUE_LENGTH};
+use super::requests::{QUEUE_LENGTH, Sent};
+use super::warming::WarmingCost;
 use super::writer::Inbox;
 use super::{NOT_TRIGGERED, Shared};
 use crate::cache::{prefetch, prefetch_code};
-use crate::error::{Message, Status};
-use crate::instance::{Action, Breach, Cause, Guard, Instance, Packing, Verdict};
+use crate::error::{Status, catch_panic};
+use crate::float_mode::StandardMode;
+use crate::instance::{Action, Breach, Cause, Guard, Instance, Pace, Packing, Playback, Verdict};
 use crate::telemetry::record::Timing;
 
-/// One period's work.
+/// A tick that is under way.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
-    /// When the inputs should have been latched, and when they were.
+pub(super) struct Tick {
+    /// When the inputs should have been sampled, and when they were.
     due: i64,
-    latched: i64,
+    pub latch_time: i64,
+    /// When its chunk starts, as rates count it: without the jitter of a punctual tick.
+    pub chunk_start: i64,
     /// Whether the thread woke a period or more late.
     overslept: bool,
-    timing: Timing,
+    pub timing: Timing,
 }
 
 #[derive(Clone, Copy)]
@@ -32,13 +38,13 @@ pub(super) enum Phase {
     Idle,
     /// Computed, but not committed until `until`, which only injected time puts in the future.
     Computing {
-        turn: Turn,
+        tick: Tick,
         verdict: Verdict,
         until: i64,
     },
-    /// The frame is ready to leave at `until`. There is no turn if no tick was attempted.
+    /// The release is due at `until`. There is no tick if none was attempted.
     Holding {
-        turn: Option<Turn>,
+        tick: Option<(Tick, Result<(), Status>)>,
         until: i64,
     },
 }
@@ -47,69 +53,91 @@ pub(super) struct Ticker {
     pub shared: Arc<Shared>,
     pub instance: Instance,
     pub callbacks: Box<dyn Callbacks>,
-    pub requests: Server<Command, QUEUE_LENGTH>,
+    pub requests: Server<Sent, QUEUE_LENGTH>,
     /// Each writer's, at the index of its first input.
     pub inboxes: Vec<Option<Inbox>>,
     pub outboxes: Vec<Option<Outbox>>,
-    /// When each input was last measured.
-    pub arrivals: Vec<Option<i64>>,
+    /// Leads to the frame that new readers start with.
+    pub latest: Sender<Frame>,
+    pub ages: InputAges,
     pub frame: Frame,
-    packing: Packing,
+    pub packing: Packing,
     pub phase: Phase,
     /// The next latch of a periodic loop that has been started.
     pub next_latch: Option<i64>,
+    /// The last latch of a triggered loop, and the last time between two of them with nothing amiss.
     last_latch: Option<i64>,
-    /// The latch time from which the outputs age, for the guard that latches.
+    last_interval: Option<i64>,
+    /// That of the last good tick that was released.
+    pub chunk_start: i64,
+    /// The time from which the outputs age.
     pub fresh_since: Option<i64>,
     pub misses_in_a_row: u32,
-    pub has_begun: bool,
-    pub is_paused: bool,
+    /// From a start to a stop.
+    pub is_started: bool,
+    /// Whether the calling thread has the right to run callbacks and to write the bound tensors.
+    pub is_driven: bool,
+    /// The status that those last got.
+    pub delivered: Result<(), Status>,
+    /// Whether a clear that is asked for from now on is later than the fault that stands.
+    pub is_fault_known: bool,
     /// How late the thread woke for the coming tick, if it slept.
     pub wake_delay: Option<i64>,
-    /// How long the last good tick took, and so how long a repeat for warming may take.
-    pub last_compute: i64,
+    pub warming: WarmingCost,
 }
 
 impl Ticker {
     pub fn new(
         shared: Arc<Shared>,
-        instance: Instance,
+        mut instance: Instance,
         callbacks: Box<dyn Callbacks>,
-        requests: Server<Command, QUEUE_LENGTH>,
+        requests: Server<Sent, QUEUE_LENGTH>,
+        latest: Sender<Frame>,
     ) -> Self {
-        let (inputs, now) = (0..shared.pipeline.inputs().len(), shared.time.now());
-        Self {
-            inboxes: inputs.clone().map(|_| None).collect(),
+        instance.enter_loop();
+        let inputs = shared.pipeline.inputs().len();
+        let mut ages = InputAges::new(inputs);
+        (0..inputs).filter(|&input| instance.is_written(input)).for_each(|input| ages.note(input, shared.time.now()));
+        let mut ticker = Self {
+            inboxes: (0..inputs).map(|_| None).collect(),
             outboxes: Vec::new(),
-            arrivals: inputs.map(|input| instance.is_written(input).then_some(now)).collect(),
             frame: Frame::new(&shared.pipeline),
             packing: Packing::of(shared.pipeline.outputs()),
             phase: Phase::Idle,
             next_latch: None,
             last_latch: None,
+            last_interval: None,
+            chunk_start: 0,
             fresh_since: None,
             misses_in_a_row: 0,
-            has_begun: false,
-            is_paused: false,
+            is_started: false,
+            is_driven: false,
+            delivered: Err(Status::NotReady),
+            is_fault_known: true,
             wake_delay: None,
-            last_compute: 0,
+            warming: WarmingCost::default(),
             shared,
             instance,
             callbacks,
             requests,
-        }
+            latest,
+            ages,
+        };
+        ticker.announce();
+        ticker
     }
 
     /// Starts the blends, and fixes the first latch, at `earliest` or on the epoch's first beat from then on.
     pub fn begin(&mut self, earliest: i64) {
         self.instance.set_time(Some(self.shared.time.now()));
-        self.instance.start_blends();
-        self.has_begun = true;
+        self.instance.start();
+        self.is_started = true;
         let schedule = self.shared.schedule;
         self.next_latch = schedule.beat().map(|period| {
             let epoch = schedule.epoch.unwrap_or(earliest);
             epoch + periods_to_reach(earliest - epoch, period) * period
         });
+        self.announce();
     }
 
     /// When [`Ticker::act`] should next be called.
@@ -120,8 +148,23 @@ impl Ticker {
                 Some(self.shared.trigger_time.load(Ordering::Acquire)).filter(|&time| time != NOT_TRIGGERED)
             }
             Phase::Idle => self.next_latch,
+            Phase::Holding { until, .. } if self.has_new_trip() => Some(until.min(self.shared.time.now())),
             Phase::Computing { until, .. } | Phase::Holding { until, .. } => Some(until),
         }
+    }
+
+    /// Runs a part of the loop's work. A panic in it, a callback's too, latches a fault, and the loop goes on.
+    #[inline]
+    pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let panic = match catch_panic(|| work(self)) {
+            Ok(result) => return Some(result),
+            Err(panic) => panic,
+        };
+        self.phase = Phase::Idle;
+        // The readers and the bound tensors come before the callback, which may panic again.
+        let _ = catch_panic(|| self.instance.latch_panic(&panic));
+        let _ = catch_panic(|| self.publish());
+        None
     }
 
     /// Brings a tick into the caches: the instance's part by repeating it, and the loop's by asking for it.
@@ -131,60 +174,71 @@ impl Ticker {
             Self::serve_requests as _,
             Self::act as _,
             Self::commit as _,
-            Self::stage as _,
+            Self::release as _,
             Self::publish as _,
         ]);
         prefetch(self);
-        prefetch(&self.arrivals[..]);
         prefetch(&self.shared.schedule);
         prefetch(&self.shared.injected_ns);
     }
 
     #[inline(never)]
     pub fn act(&mut self) {
-        match self.phase {
-            Phase::Idle => self.latch(),
-            Phase::Computing { turn, verdict, .. } => self.commit(turn, verdict),
-            Phase::Holding { turn, until } => self.release(turn, until),
+        self.guarded(|this| match this.phase {
+            Phase::Idle => this.start_tick(),
+            Phase::Computing { tick, verdict, .. } => this.commit(tick, verdict),
+            Phase::Holding { tick, until } => this.release(tick, until),
+        });
+    }
+
+    /// Ends the tick in progress, if any, and all that goes with running, so that the instance is between ticks.
+    pub fn shut_down(&mut self) {
+        if let Phase::Computing { tick, verdict, .. } = self.phase {
+            self.commit(tick, verdict);
+        }
+        if let Phase::Holding { tick: Some((tick, result)), .. } = std::mem::replace(&mut self.phase, Phase::Idle) {
+            if result.is_ok() {
+                self.instance.release();
+            }
+            self.instance.record_tick(tick.latch_time, tick.timing);
+        }
+        if self.has_new_trip() {
+            self.instance.trip();
         }
     }
 
-    /// Ends the tick in progress, if any, without releasing it, so that the instance is between ticks.
-    pub fn abandon(&mut self) {
-        if let Phase::Computing { turn, verdict, .. } = self.phase {
-            self.commit(turn, verdict);
-        }
-        if let Phase::Holding { turn: Some(turn), .. } = std::mem::replace(&mut self.phase, Phase::Idle) {
-            self.instance.record_tick(turn.latched, turn.timing);
-        }
-    }
-
-    fn latch(&mut self) {
+    fn start_tick(&mut self) {
         self.serve_requests();
         let now = self.shared.time.now();
         let (due, overslept) = self.take_turn(now);
         let wake_delay = self.wake_delay.take();
         wake_delay.inspect(|&delay| self.shared.counters.wake_delay.record(delay));
-        let hold = if self.is_paused { Some(Status::Paused) } else { self.gather(now).err() };
-        if let Some(status) = hold {
-            self.stage(Err(status), None);
-            self.phase = Phase::Holding { turn: None, until: due + self.shared.schedule.latency };
+        if self.instance.interlock().is_paused || !self.gather(now) {
+            self.phase = Phase::Holding { tick: None, until: due + self.shared.schedule.latency };
             return;
         }
+        // The callback may have tripped the loop.
+        if self.has_new_trip() {
+            self.catch_up(self.shared.moment());
+        }
 
-        let latched = self.shared.time.now();
-        self.instance.set_time(Some(latched));
-        let objection = self.judge_input_ages(latched);
-        let verdict = self.instance.begin(0, objection);
-        let turn = Turn {
+        let (_mode, latch_time) = (StandardMode::enter(), self.shared.time.now());
+        self.instance.set_time(Some(latch_time));
+        let judges_ages = self.instance.guards().settings.inputs.iter().any(|guards| guards.max_age_ns.is_some());
+        let sampled = self.instance.sample(0, judges_ages);
+        let are_fresh = self.ages.judge(&mut self.instance, latch_time, &self.shared.counters);
+        let verdict = self.instance.compute(sampled.and(are_fresh));
+        let is_punctual = self.shared.schedule.beat().is_some_and(|period| latch_time - due < period / 20);
+        let tick = Tick {
             due,
-            latched,
+            latch_time,
+            chunk_start: if is_punctual { due } else { latch_time },
             overslept,
             timing: Timing { wake_delay_ns: wake_delay.unwrap_or(0), ..Timing::default() },
         };
         match self.shared.injected_ns.load(Ordering::Relaxed) {
-            0 => self.commit(turn, verdict),
-            injected => self.phase = Phase::Computing { turn, verdict, until: latched + injected },
+            0 => self.commit(tick, verdict),
+            injected => self.phase = Phase::Computing { tick, verdict, until: latch_time + injected },
         }
     }
 
@@ -202,60 +256,39 @@ impl Ticker {
         (due + skipped * period, skipped > 0)
     }
 
-    /// Takes in the mailboxes and the callback's data. Fails until every input has arrived once.
-    fn gather(&mut self, time: i64) -> Result<(), Status> {
-        let Self { shared, instance, arrivals, .. } = self;
-        self.inboxes.iter_mut().flatten().for_each(|inbox| inbox.empty_into(instance, arrivals));
-        if self.callbacks.latch(&mut Inputs { shared, instance, arrivals, time }) {
-            (0..arrivals.len())
-                .filter(|&input| instance.is_bound(input))
-                .for_each(|input| arrivals[input] = Some(time));
+    /// Takes in the mailboxes and the callback's data. Returns whether every input has arrived once.
+    fn gather(&mut self, time: i64) -> bool {
+        let Self { shared, instance, ages, .. } = self;
+        self.inboxes.iter_mut().flatten().for_each(|inbox| inbox.empty_into(instance, ages));
+        if self.callbacks.latch(&mut Inputs { shared, instance, ages, time }) {
+            (0..self.inboxes.len()).filter(|&input| instance.is_bound(input)).for_each(|input| ages.note(input, time));
         }
-        if arrivals.contains(&None) { Err(Status::NotReady) } else { Ok(()) }
-    }
-
-    /// Counts the stale inputs, and returns the gravest objection to them.
-    fn judge_input_ages(&self, now: i64) -> Option<Breach> {
-        let mut objection: Option<Breach> = None;
-        for (input, (guards, arrival)) in self.instance.armed().settings.inputs.iter().zip(&self.arrivals).enumerate() {
-            if let (Some(Guard { bound, action }), Some(arrival)) = (guards.max_age_ns, arrival)
-                && now.saturating_sub(*arrival) > bound
-            {
-                self.shared.counters.stale_inputs.add(1);
-                if action != Action::Clamp && objection.is_none_or(|first| !first.latches && action == Action::Latch) {
-                    objection = Some(Breach::new(Cause::StaleInput, action).port(input));
-                }
-            }
-        }
-        objection
+        ages.have_all_arrived()
     }
 
     #[inline(never)]
-    fn commit(&mut self, mut turn: Turn, verdict: Verdict) {
-        let (schedule, computed) = (self.shared.schedule, self.shared.time.now());
-        let is_late = turn.overslept || schedule.deadline().is_some_and(|deadline| computed > turn.due + deadline);
+    fn commit(&mut self, mut tick: Tick, verdict: Verdict) {
+        let (_mode, schedule, computed) = (StandardMode::enter(), self.shared.schedule, self.shared.time.now());
+        let is_late = tick.overslept || schedule.deadline().is_some_and(|deadline| computed > tick.due + deadline);
         self.misses_in_a_row = if is_late { self.misses_in_a_row.saturating_add(1) } else { 0 };
-        let too_many = self.instance.armed().settings.max_misses.filter(|guard| self.misses_in_a_row > guard.bound);
-        let objection = match too_many {
-            _ if self.outputs_expire_by(computed.max(turn.due + schedule.latency)) => {
-                Some((Cause::StaleOutput, Action::Latch))
+        let too_many = self.instance.guards().settings.max_misses.filter(|guard| self.misses_in_a_row > guard.bound);
+        let release_time = computed.max(tick.due + schedule.latency);
+        let verdict = match (verdict, too_many) {
+            (Verdict::Computed, _) if self.latches_stale_by(release_time) => {
+                Verdict::Refused(Breach::new(Cause::StaleOutput, Action::Latch))
             }
-            Some(Guard { action, .. }) if action != Action::Clamp => Some((Cause::Deadline, action)),
-            _ => None,
-        };
-        let verdict = match (verdict, objection) {
-            (Verdict::Computed, Some((cause, action))) => Verdict::Refused(Breach::new(cause, action)),
+            (Verdict::Computed, Some(Guard { action, .. })) if action != Action::Clamp => {
+                Verdict::Refused(Breach::new(Cause::Deadline, action))
+            }
             _ => verdict,
         };
-        // A trigger that comes early leaves the robot less time to move.
-        let elapsed = self.last_latch.replace(turn.latched).map(|last| turn.latched - last);
-        let period = schedule.beat().or([schedule.period, elapsed].into_iter().flatten().min()).unwrap_or(0);
-        let result = self.instance.conclude(verdict, period);
+        let pace = self.pace(&tick, release_time);
+        let result = self.instance.conclude(verdict, &pace);
         let done = self.shared.time.now();
 
-        turn.timing.compute_ns = done - turn.latched;
+        tick.timing.compute_ns = done - tick.latch_time;
         if result.is_ok() {
-            self.last_compute = turn.timing.compute_ns;
+            self.warming.compute_ns = tick.timing.compute_ns;
         }
         self.shared.counters.missed_deadlines.add(is_late.into());
         self.shared.counters.failed_ticks.add(result.is_err().into());
@@ -264,86 +297,36 @@ impl Ticker {
             self.shared.counters.skipped_periods.add(skipped as u64);
             *next += skipped * period;
         }
-        self.stage(result, Some(turn.latched));
-        self.phase = Phase::Holding {
-            turn: Some(turn),
-            until: if schedule.latency > 0 { turn.due + schedule.latency } else { done },
+        let until = if schedule.latency > 0 { tick.due + schedule.latency } else { done };
+        self.phase = Phase::Holding { tick: Some((tick, result)), until };
+    }
+
+    /// Where a tick stands to the last chunk, for a consumer who gets its outputs at `release_time`.
+    fn pace(&mut self, tick: &Tick, release_time: i64) -> Pace {
+        let period = self.shared.schedule.beat().unwrap_or_else(|| self.triggered_period(tick.latch_time));
+        let offset = self.shared.sampling_offset_ns.load(Ordering::Relaxed);
+        let delay = (release_time - tick.chunk_start).saturating_sub(offset).max(0);
+        let header = &self.frame.header;
+        match header.chunk.stopped_at {
+            _ if header.sequence == 0 => Pace::new(Playback::Stopped, period, 0, delay),
+            Some(time) => {
+                let played = (time - header.chunk.latch_time).saturating_sub(offset).max(0);
+                Pace::new(Playback::Stopped, period, played, delay)
+            }
+            None => Pace::new(Playback::Playing, period, tick.chunk_start - self.chunk_start, delay),
+        }
+    }
+
+    /// A trigger that comes early leaves the robot less time to move, and a gap counts as one period at most. Where
+    /// nothing gives the period, it is the last time between two ticks.
+    fn triggered_period(&mut self, latch_time: i64) -> i64 {
+        let interval = self.last_latch.replace(latch_time).map(|last| latch_time - last);
+        let given = self.shared.schedule.period.or(self.instance.guards().settings.period_ns);
+        let usual = match self.instance.interlock().is_followed() {
+            true => std::mem::replace(&mut self.last_interval, interval).or(interval),
+            false => self.last_interval,
         };
-    }
-
-    /// Whether a reader could find the outputs stale by then, where that must latch.
-    fn outputs_expire_by(&self, time: i64) -> bool {
-        let latching = self.instance.armed().settings.max_output_age_ns.filter(|guard| guard.action == Action::Latch);
-        latching.zip(self.fresh_since).is_some_and(|(guard, since)| time - since > guard.bound)
-    }
-
-    fn release(&mut self, turn: Option<Turn>, due: i64) {
-        self.phase = Phase::Idle;
-        let Some(mut turn) = turn else {
-            self.publish();
-            return;
-        };
-        // The thread may have been kept from running since the commit, or the ticks may all be failing.
-        let has_expired = self.outputs_expire_by(self.shared.time.now()) && self.instance.fault().is_none();
-        let released = if has_expired { self.shared.time.now() } else { self.publish() };
-        turn.timing.release_error_ns = released - due;
-        self.instance.record_tick(turn.latched, turn.timing);
-        if has_expired {
-            self.instance.raise(Cause::StaleOutput);
-            self.stage(Err(Status::Faulted), None);
-            self.publish();
-        }
-
-        let counters = &self.shared.counters;
-        counters.compute.record(turn.timing.compute_ns);
-        counters.release_error.record(turn.timing.release_error_ns);
-        counters.clamps.add(self.instance.take_clamps());
-        counters.set_recording(self.instance.recording().unwrap_or_default());
-        counters.ticks.add(1);
-    }
-
-    /// Makes the frame ready to leave. `latched` is the latch time of the tick that gave `result`, if one did.
-    #[inline(never)]
-    pub fn stage(&mut self, result: Result<(), Status>, latched: Option<i64>) {
-        let (Frame { label, outputs, safe, previous }, guards) = (&mut self.frame, self.instance.armed());
-        if let (Ok(()), Some(latched)) = (result, latched) {
-            label.previous_latch_time = (label.reading.sequence > 0).then_some(label.reading.latch_time);
-            previous.copy_from_slice(&outputs[..previous.len()]);
-            label.reading.sequence += 1;
-            label.reading.tick = self.instance.ticks().wrapping_sub(1);
-            label.reading.latch_time = latched;
-        }
-        label.reading.fault = self.instance.fault();
-        label.reading.status = if label.reading.fault.is_some() { Err(Status::Faulted) } else { result };
-        let schedule = self.shared.schedule;
-        let by_default =
-            schedule.period.map(|period| Guard { bound: schedule.latency + 3 * period, action: Action::Skip });
-        label.max_age = guards.settings.max_output_age_ns.or(by_default);
-        if let Some(bytes) = self.instance.outputs() {
-            outputs.copy_from_slice(bytes);
-            safe.copy_from_slice(bytes);
-            guards.make_safe(self.shared.pipeline.outputs(), safe);
-        }
-    }
-
-    /// Releases the frame to the readers, the bound tensors and the callback. Returns the time at which it did.
-    #[inline(never)]
-    pub fn publish(&mut self) -> i64 {
-        let now = self.shared.time.now();
-        let label = &mut self.frame.label;
-        label.published = now;
-        if label.reading.status.is_ok() {
-            label.reading.release_time = now;
-            self.fresh_since = Some(label.reading.latch_time);
-        }
-        self.outboxes.iter_mut().flatten().for_each(|outbox| outbox.send(&self.frame));
-        let (reading, bytes) = self.frame.judge(now);
-        self.instance.release(bytes, reading.status);
-        if bytes.is_some() {
-            let (pipeline, message) = (&self.shared.pipeline, &mut Message::default());
-            self.callbacks.release(&mut Outputs { pipeline, packing: &self.packing, bytes, reading, message });
-        }
-        now
+        given.or(usual).unwrap_or(0).min(interval.unwrap_or(i64::MAX))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Hands a set of inputs to a loop from another thread.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::Shared;
+use super::ages::InputAges;
 use super::mailbox::{Receiver, Sender, mailbox};
 use crate::backend::{Input, any_accelerator};
 use crate::bundle::Port;
@@ -15,6 +17,15 @@ struct Commit {
     bytes: Box<[u8]>,
     time: i64,
     sequence: u64,
+    /// The latest stamp that lay in the future, if any has.
+    future_stamp: Option<i64>,
+}
+
+/// A stamp that lay in the future, and the time that it counted as.
+#[derive(Clone, Copy)]
+struct FutureStamp {
+    stamp: i64,
+    time: i64,
 }
 
 /// What both ends know. Inputs belong to a writer for as long as it keeps its lease.
@@ -39,6 +50,7 @@ pub struct Writer {
     origins: Vec<Origin>,
     written: Box<[u8]>,
     sequence: u64,
+    future: Option<FutureStamp>,
     _lease: Arc<()>,
     pub(crate) message: Message,
 }
@@ -47,12 +59,14 @@ pub struct Writer {
 pub(super) struct Inbox {
     layout: Arc<Layout>,
     receiver: Receiver<Commit>,
+    has_warned: bool,
 }
 
 impl Writer {
     pub(super) fn new(shared: &Arc<Shared>, inputs: &[usize], lease: Arc<()>) -> (Self, Inbox) {
         let packing = Packing::of(inputs.iter().map(|&input| &shared.pipeline.inputs()[input]));
-        let (sender, receiver) = mailbox(|| Commit { bytes: touched(packing.bytes), time: 0, sequence: 0 });
+        let (sender, receiver) =
+            mailbox(|| Commit { bytes: touched(packing.bytes), time: 0, sequence: 0, future_stamp: None });
         let written = touched(packing.bytes);
         let layout = Arc::new(Layout { inputs: inputs.to_vec(), packing, latched: Counter::default() });
         let writer = Self {
@@ -62,10 +76,11 @@ impl Writer {
             origins: inputs.iter().map(|_| Origin::Nowhere).collect(),
             written,
             sequence: 0,
+            future: None,
             _lease: lease,
             message: Message::default(),
         };
-        (writer, Inbox { layout, receiver })
+        (writer, Inbox { layout, receiver, has_warned: false })
     }
 
     /// Explains the last real-time call that failed.
@@ -84,6 +99,15 @@ impl Writer {
         Ok(())
     }
 
+    /// [`Writer::bind`], for the input that is called `node/port`, or `port` if only one node has it.
+    ///
+    /// # Safety
+    /// As for [`Writer::bind`].
+    pub unsafe fn bind_named(&mut self, name: &str, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.bind(self.shared.pipeline.find_input(name)?, tensor, mapping) }
+    }
+
     /// Sets the values that commits take for an input that is not bound, packed and in the port's order. Real-time.
     pub fn write<T: Element>(&mut self, input: usize, values: &[T]) -> Result<(), Status> {
         let (place, port) = self.layout.find(&self.shared, input, &mut self.message)?;
@@ -98,7 +122,8 @@ impl Writer {
 
     /// Hands all of its inputs to the loop as one set, and returns the set's sequence number, from 1. Real-time.
     ///
-    /// `time` is when they were measured, on the loop's clock. `None`, or a time in the future, means now.
+    /// `time` is when they were measured, on the loop's clock. `None` means now. So does a time in the future, but
+    /// only the first time: a stamp that stands still lets the inputs age.
     pub fn commit(&mut self, time: Option<i64>) -> Result<u64, Status> {
         if let Some(place) = self.origins.iter().position(|origin| matches!(origin, Origin::Nowhere)) {
             let name = &self.shared.pipeline.inputs()[self.layout.inputs[place]].name;
@@ -114,12 +139,27 @@ impl Writer {
             }
         }
         self.sequence += 1;
+        let time = self.time_of(time);
         self.sender.send(|commit| {
             commit.bytes.copy_from_slice(&self.written);
-            commit.time = time.unwrap_or(i64::MAX).min(self.shared.time.now());
-            commit.sequence = self.sequence;
+            (commit.time, commit.sequence) = (time, self.sequence);
+            commit.future_stamp = self.future.map(|future| future.stamp);
         });
+        if self.sequence == 1 {
+            self.layout.inputs.iter().for_each(|&input| self.shared.has_value[input].store(true, Ordering::Relaxed));
+        }
         Ok(self.sequence)
+    }
+
+    /// The time that a stamp counts as.
+    fn time_of(&mut self, stamp: Option<i64>) -> i64 {
+        let now = self.shared.time.now();
+        match (stamp.filter(|&stamp| stamp != i64::MAX), self.future) {
+            (None, _) => now,
+            (Some(stamp), Some(seen)) if stamp == seen.stamp || (now < stamp && stamp < seen.stamp) => seen.time,
+            (Some(stamp), _) if stamp > now => self.future.insert(FutureStamp { stamp, time: now }).time,
+            (Some(stamp), _) => stamp,
+        }
     }
 
     /// [`Writer::commit`], once the work that fills its CUDA tensors is complete. It blocks until then.
@@ -160,14 +200,23 @@ impl Inbox {
     }
 
     /// Writes the latest set to the instance, if it is new.
-    pub fn empty_into(&mut self, instance: &mut Instance, arrivals: &mut [Option<i64>]) {
+    pub fn empty_into(&mut self, instance: &mut Instance, ages: &mut InputAges) {
         if self.receiver.receive() {
             self.receiver.with(|commit| {
                 for (&input, range) in self.layout.inputs.iter().zip(&self.layout.packing.ranges) {
                     instance.write_bytes(input, &commit.bytes[range.clone()]);
-                    arrivals[input] = Some(commit.time);
+                    ages.note(input, commit.time);
                 }
                 self.layout.latched.set(commit.sequence);
+                if let Some(stamp) = commit.future_stamp.filter(|_| !self.has_warned) {
+                    self.has_warned = true;
+                    let pipeline = instance.pipeline().clone();
+                    instance.warn(format_args!(
+                        "input '{}' has the time stamp {stamp} ns, which is in the future and counts as now only once; \
+                         stamp it with the loop's clock",
+                        pipeline.inputs()[self.layout.inputs[0]].name
+                    ));
+                }
             });
         }
     }

@@ -104,6 +104,11 @@ pub fn duration(nanoseconds: i64, name: &str) -> Result<Duration> {
     Ok(Duration::from_nanos(nanoseconds as u64))
 }
 
+/// A negative one is for ever.
+pub fn timeout(nanoseconds: i64) -> Duration {
+    nanoseconds.try_into().map_or(Duration::MAX, Duration::from_nanos)
+}
+
 /// Refuses flags that this version does not know.
 pub fn known_flags(flags: u32, known: u32, message: &mut Message) -> Result<u32, Status> {
     require!(flags & !known == 0, message, InvalidArgument, "the flags {:#x} mean nothing here", flags & !known);
@@ -234,6 +239,9 @@ pub(super) trait Handle: Sized {
     /// Where the object's real-time calls leave their text.
     fn message(object: &mut Self::Object) -> &mut Message;
 
+    /// Brings the object up to date before any call on it.
+    fn prepare(_: &mut Self::Object) {}
+
     /// Deals with an object that a panic interrupted.
     fn after_panic(object: &mut Self::Object, panic: &Panic) -> Status {
         Self::message(object).fail(Status::Internal, format_args!("{panic}"))
@@ -245,7 +253,11 @@ pub(super) trait Handle: Sized {
         let Some(exclusive) = handle.as_ref().map(Self::exclusive) else { return Status::InvalidArgument as i32 };
         let Some(_claim) = exclusive.claim() else { return Status::Busy as i32 };
         let Some(object) = &mut *exclusive.object.get() else { return Status::InvalidArgument as i32 };
-        let result = catch_panic(|| call(object)).unwrap_or_else(|panic| Err(Self::after_panic(object, &panic)));
+        let result = catch_panic(|| {
+            Self::prepare(object);
+            call(object)
+        });
+        let result = result.unwrap_or_else(|panic| Err(Self::after_panic(object, &panic)));
         Status::code(result.inspect_err(|_| exclusive.keep(Self::message(object).as_str())))
     }
 
@@ -256,7 +268,11 @@ pub(super) trait Handle: Sized {
     ) -> Result<R> {
         let exclusive = borrow(handle, Self::NAME)?.exclusive();
         let _claim = exclusive.claim().ok_or_else(|| error!(Busy, "another thread is using the {}", Self::NAME))?;
-        call(&mut *exclusive.object.get()).inspect_err(|error| exclusive.keep(&error.to_string()))
+        let place = &mut *exclusive.object.get();
+        if let Some(object) = place {
+            Self::prepare(object);
+        }
+        call(place).inspect_err(|error| exclusive.keep(&error.to_string()))
     }
 
     /// Lends the object, within a set-up call.

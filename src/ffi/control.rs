@@ -7,8 +7,8 @@ use std::ffi::{CString, c_char, c_void};
 use std::sync::{Mutex, PoisonError};
 
 use super::boundary::{
-    Exclusive, Growable, Handle, array, borrow, c_string, create, duration, free, growable, known_flags, offer,
-    present, required, setup, silent, taken,
+    Growable, Handle, array, borrow, c_string, create, duration, free, growable, known_flags, offer, present, setup,
+    silent, taken, timeout,
 };
 use super::errors::spinal_status;
 use super::guards::spinal_guards;
@@ -21,8 +21,8 @@ use crate::{Callbacks, Clock, Distribution, Inputs, Loop, LoopOptions, Outputs, 
 #[repr(C)]
 pub struct spinal_reading {
     pub struct_size: usize,
-    /// SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that there are none yet. With any other
-    /// status they hold, or are the safe values.
+    /// SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that no tick has run since the start, a
+    /// clear or a resume. With any status but SPINAL_OK, what outputs there are hold, or are the safe values.
     pub status: spinal_status,
     /// For a sample, 1 if its time is after the chunk's last row, which then holds.
     pub is_past_end: u32,
@@ -55,7 +55,8 @@ impl From<&Reading> for spinal_reading {
 pub type spinal_latch_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, tick: u64, time_ns: i64) -> spinal_status>;
 
-/// Runs in the loop's thread at each release, once the tensors of binding set 0 hold outputs. A trip releases at once.
+/// Runs in the loop's thread at each release, once there are outputs or a fault, and the tensors of binding set 0 hold
+/// them. A request that changes the status, such as a trip or a pause, releases at once.
 pub type spinal_release_callback = Option<unsafe extern "C" fn(user_data: *mut c_void, reading: *const spinal_reading)>;
 
 /// A loop flag: latch at `epoch_ns` plus whole periods, and never before it.
@@ -130,12 +131,13 @@ pub struct spinal_real_time_info {
 pub type spinal_request = i32;
 /// Stop ticking. The outputs hold, with SPINAL_PAUSED.
 pub const SPINAL_REQUEST_PAUSE: spinal_request = 1;
+/// Tick again, and blend in from what last left.
 pub const SPINAL_REQUEST_RESUME: spinal_request = 2;
 /// As spinal_instance_reset, except that the outputs hold until the next good tick.
 pub const SPINAL_REQUEST_RESET: spinal_request = 3;
-/// As spinal_instance_clear.
+/// As spinal_instance_clear. Like a reset, it ends no fault that came after it was asked for.
 pub const SPINAL_REQUEST_CLEAR: spinal_request = 4;
-/// As spinal_instance_trip. The safe values are released at once.
+/// As spinal_instance_trip. It holds for every read from then on, and wakes the loop to release the safe values.
 pub const SPINAL_REQUEST_TRIP: spinal_request = 5;
 
 /// Names a request.
@@ -296,8 +298,19 @@ pub unsafe extern "C" fn spinal_loop_finish(
     r#loop: *mut spinal_loop,
     instance: *mut *mut spinal_instance,
 ) -> spinal_status {
-    let finish = || Ok(Box::from_raw(required(r#loop, "loop")?.as_ptr()).control.into_instance());
-    setup(|| create(instance, "instance", || finish().map(|instance| spinal_instance(Exclusive::new(instance)))))
+    setup(|| {
+        create(instance, "instance", || {
+            borrow(r#loop, "loop")?.control.ensure_own_process()?;
+            Ok(Box::from_raw(r#loop).control.into_instance().into())
+        })
+    })
+}
+
+/// Gives SPINAL_UNBOUND, and names them, if any inputs are neither bound, written nor committed by a writer. Until they
+/// are, the loop does not tick. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_loop_check_inputs(r#loop: *const spinal_loop) -> spinal_status {
+    on(r#loop, Loop::check_inputs)
 }
 
 /// Starts ticking on a thread of its own. On the caller's clock there is nothing to start. Set-up.
@@ -313,8 +326,8 @@ pub unsafe extern "C" fn spinal_loop_run(r#loop: *mut spinal_loop) -> spinal_sta
     on(r#loop, Loop::run)
 }
 
-/// Stops after the tick in progress, and waits for the loop's own thread unless it is the caller. The outputs then go
-/// stale. The loop can be started again. Set-up.
+/// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started again;
+/// but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_stop(r#loop: *mut spinal_loop) -> spinal_status {
     on(r#loop, |it| {
@@ -383,8 +396,9 @@ pub unsafe extern "C" fn spinal_loop_trigger(r#loop: *mut spinal_loop) -> spinal
     real_time(r#loop, |it, _| it.trigger())
 }
 
-/// Asks for something to be done before the next tick. SPINAL_BUSY means that 64 requests wait. `ticket` may be null.
-/// Real-time.
+/// Asks for something to be done before the next tick. SPINAL_BUSY means that 64 requests wait; a trip never gets it,
+/// and is safe in a signal handler. `ticket` may be null. Real-time, but for the system call that wakes the loop for a
+/// trip, or a triggered loop for any request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_request(
     r#loop: *mut spinal_loop,
@@ -415,10 +429,10 @@ pub unsafe extern "C" fn spinal_loop_set_guards(
     on(r#loop, |it| spinal_guards::with(guards, |(guards, _)| it.set_guards(guards)).map(|sent| offer(ticket, sent.0)))
 }
 
-/// Asks for another instance with the same ports to take over, with no tick missed. On success the loop owns it, and
-/// its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault stay with the
-/// loop; so do the guards and the recorder, unless the new instance was given its own. `ticket` may be null. Set-up,
-/// and never waits for the loop.
+/// Asks for another instance with the same ports, of the same kinds, to take over with no tick missed. On success the
+/// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault
+/// stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even then an
+/// output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the loop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_swap(
     r#loop: *mut spinal_loop,
@@ -432,20 +446,20 @@ pub unsafe extern "C" fn spinal_loop_swap(
     })
 }
 
-/// Hands back the instance that a swap replaced, or gives SPINAL_TIMEOUT until the swap has happened. The caller frees
-/// it. Set-up.
+/// Hands back the instance that a swap replaced, or gives SPINAL_TIMEOUT until the swap has happened. The loop's guards
+/// and its fault do not come along. The caller frees it. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_reclaim(
     r#loop: *mut spinal_loop,
     ticket: spinal_ticket,
     instance: *mut *mut spinal_instance,
 ) -> spinal_status {
-    on(r#loop, |it| create(instance, "instance", || Ok(spinal_instance(Exclusive::new(it.reclaim(Ticket(ticket))?)))))
+    on(r#loop, |it| create(instance, "instance", || Ok(it.reclaim(Ticket(ticket))?.into())))
 }
 
 /// Gives the number of the first tick that a request affects; `tick` may be null. SPINAL_TIMEOUT means not yet,
-/// SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear met a fault which only a reset
-/// ends. Real-time.
+/// SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear or a reset left a fault standing:
+/// a later one, or one that needs a reset. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_acknowledged(
     r#loop: *const spinal_loop,
@@ -453,6 +467,18 @@ pub unsafe extern "C" fn spinal_loop_acknowledged(
     tick: *mut u64,
 ) -> spinal_status {
     real_time(r#loop, |it, _| it.acknowledged(Ticket(ticket)).map(|number| offer(tick, number)))
+}
+
+/// As spinal_loop_acknowledged, but it first waits for the request. The timeout is in real time, and a negative one is
+/// for ever. If no thread drives the loop, this one serves the request. It blocks, and allocates nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_loop_wait(
+    r#loop: *mut spinal_loop,
+    ticket: spinal_ticket,
+    timeout_ns: i64,
+    tick: *mut u64,
+) -> spinal_status {
+    real_time(r#loop, |it, _| it.wait(Ticket(ticket), timeout(timeout_ns)).map(|number| offer(tick, number)))
 }
 
 /// Prepares the struct for a getter. Real-time.

@@ -28,7 +28,7 @@ pub const SPINAL_NOT_FOUND: spinal_status = 6;
 pub const SPINAL_TENSOR_MISMATCH: spinal_status = 7;
 /// An input was neither bound nor written.
 pub const SPINAL_UNBOUND: spinal_status = 8;
-/// No tick has succeeded yet, so there are no outputs.
+/// No tick has succeeded yet, or none since a clear or a resume.
 pub const SPINAL_NOT_READY: spinal_status = 9;
 /// Another thread is using the object.
 pub const SPINAL_BUSY: spinal_status = 10;
@@ -42,7 +42,7 @@ pub const SPINAL_NO_DEVICE: spinal_status = 13;
 pub const SPINAL_INTERNAL_ERROR: spinal_status = 14;
 /// A guard met NaN or infinity. Nothing was committed.
 pub const SPINAL_NON_FINITE: spinal_status = 15;
-/// An output broke its limit on value or on change. Nothing was committed.
+/// An input or an output broke one of its limits. Nothing was committed.
 pub const SPINAL_OUT_OF_BOUNDS: spinal_status = 16;
 /// An input, or the outputs, are older than their maximum age.
 pub const SPINAL_STALE: spinal_status = 17;

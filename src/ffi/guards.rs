@@ -5,9 +5,11 @@
 //! Limits and blends shape what leaves, never the feedback.
 
 use std::ffi::c_char;
+use std::sync::atomic::Ordering;
 
 use super::boundary::{
-    Exclusive, Growable, Handle, array, borrow, create, duration, free, growable, handle, setup, texts,
+    Exclusive, Growable, Handle, array, borrow, create, duration, free, growable, handle, present, setup, silent, text,
+    texts,
 };
 use super::errors::spinal_status;
 use super::instance::spinal_instance;
@@ -42,8 +44,15 @@ pub const SPINAL_CAUSE_TRIPPED: spinal_cause = 9;
 pub const SPINAL_CAUSE_FAILED_TICK: spinal_cause = 10;
 /// The GPU or its driver failed.
 pub const SPINAL_CAUSE_DEVICE_FAULT: spinal_cause = 12;
+pub const SPINAL_CAUSE_INPUT_LIMIT: spinal_cause = 13;
+/// The fault's value is the length.
+pub const SPINAL_CAUSE_NOT_UNIT_LENGTH: spinal_cause = 14;
+/// The fault's value is the angle in radians.
+pub const SPINAL_CAUSE_TILT: spinal_cause = 15;
+/// A defect in Spinal cut a tick short.
+pub const SPINAL_CAUSE_PANIC: spinal_cause = 16;
 
-/// Numbers for an output's elements; they are copied. With `names`, there is one for each of the robot's names, matched
+/// Numbers for a port's elements; they are copied. With `names`, there is one for each of the robot's names, matched
 /// as in a spinal_mapping. Without, there is one for all, one for each place along the last axis, or one for each.
 #[repr(C)]
 pub struct spinal_values {
@@ -58,7 +67,7 @@ pub struct spinal_values {
 pub struct spinal_fault {
     pub struct_size: usize,
     pub cause: spinal_cause,
-    /// 1 if a Warp segment's own memory may have changed, so that only a reset or a restore ends the fault.
+    /// 1 if only a reset or a restore ends the fault, as when a Warp segment's own memory may have changed.
     pub needs_reset: u32,
     /// The number of the tick, counted from 0.
     pub tick: u64,
@@ -84,6 +93,10 @@ fn cause_code(cause: Cause) -> spinal_cause {
         Cause::Deadline => SPINAL_CAUSE_DEADLINE,
         Cause::Tripped => SPINAL_CAUSE_TRIPPED,
         Cause::DeviceFault => SPINAL_CAUSE_DEVICE_FAULT,
+        Cause::InputLimit => SPINAL_CAUSE_INPUT_LIMIT,
+        Cause::NotUnitLength => SPINAL_CAUSE_NOT_UNIT_LENGTH,
+        Cause::Tilt => SPINAL_CAUSE_TILT,
+        Cause::Panic => SPINAL_CAUSE_PANIC,
         // An unbound input never latches.
         Cause::FailedTick | Cause::UnboundInput => SPINAL_CAUSE_FAILED_TICK,
     }
@@ -136,6 +149,16 @@ unsafe fn take_values<'a>(values: *const spinal_values, names: &'a mut Vec<&'a s
     }))
 }
 
+unsafe fn with_limits<T>(
+    lowest: *const spinal_values,
+    highest: *const spinal_values,
+    call: impl FnOnce(Values<'_>, Values<'_>) -> Result<T>,
+) -> Result<T> {
+    let (low_names, high_names) = (&mut Vec::new(), &mut Vec::new());
+    let lowest = take_values(lowest, low_names)?.unwrap_or(Values::All(f64::NEG_INFINITY));
+    call(lowest, take_values(highest, high_names)?.unwrap_or(Values::All(f64::INFINITY)))
+}
+
 /// Creates the default settings for a pipeline's ports. The caller frees them. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_create(
@@ -164,6 +187,51 @@ pub unsafe extern "C" fn spinal_guards_set_non_finite_input(
     action: spinal_action,
 ) -> spinal_status {
     change(guards, |guards| guards.non_finite_input(input, take_action(action)?))
+}
+
+/// Keeps an input between `lowest` and `highest`. Null, or an infinity, leaves that side open. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_guards_set_input_limits(
+    guards: *mut spinal_guards,
+    input: usize,
+    lowest: *const spinal_values,
+    highest: *const spinal_values,
+    action: spinal_action,
+) -> spinal_status {
+    change(guards, |guards| {
+        with_limits(lowest, highest, |lowest, highest| {
+            guards.input_limits(input, lowest, highest, take_action(action)?)
+        })
+    })
+}
+
+/// Keeps the length of an input's quaternion, or of its direction of gravity, within `tolerance` of 1.
+/// SPINAL_ACTION_CLAMP normalises it, and replaces one of no length with the last good one. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_guards_set_unit_length(
+    guards: *mut spinal_guards,
+    input: usize,
+    tolerance: f64,
+    action: spinal_action,
+) -> spinal_status {
+    change(guards, |guards| guards.unit_length(input, tolerance, take_action(action)?))
+}
+
+/// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or the
+/// direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names, and
+/// else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_guards_set_max_tilt(
+    guards: *mut spinal_guards,
+    input: usize,
+    radians: f64,
+    order: *const c_char,
+    action: spinal_action,
+) -> spinal_status {
+    change(guards, |guards| {
+        let order = if order.is_null() { None } else { Some(text(order, "order")?) };
+        guards.max_tilt(input, radians, order, take_action(action)?)
+    })
 }
 
 /// What to do when an output holds NaN or infinity. Set-up.
@@ -204,10 +272,7 @@ pub unsafe extern "C" fn spinal_guards_set_limits(
     action: spinal_action,
 ) -> spinal_status {
     change(guards, |guards| {
-        let (low_names, high_names) = (&mut Vec::new(), &mut Vec::new());
-        let lowest = take_values(lowest, low_names)?.unwrap_or(Values::All(f64::NEG_INFINITY));
-        let highest = take_values(highest, high_names)?.unwrap_or(Values::All(f64::INFINITY));
-        guards.limits(output, lowest, highest, take_action(action)?)
+        with_limits(lowest, highest, |lowest, highest| guards.limits(output, lowest, highest, take_action(action)?))
     })
 }
 
@@ -229,8 +294,9 @@ pub unsafe extern "C" fn spinal_guards_set_rate_limit(
     })
 }
 
-/// Blends an output in linearly after a start, reset, clear or swap: from `pose` or, if that is null, from the values
-/// that last left. A duration of 0 turns it off. Set-up.
+/// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a swap
+/// and the end of staleness, like a null pose, from the values that last left. A pose that is given while the outputs are
+/// not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no blend. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_blend(
     guards: *mut spinal_guards,
@@ -243,6 +309,18 @@ pub unsafe extern "C" fn spinal_guards_set_blend(
     })
 }
 
+/// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints' positions.
+/// Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_guards_set_blend_from_input(
+    guards: *mut spinal_guards,
+    output: usize,
+    duration_ns: i64,
+    input: usize,
+) -> spinal_status {
+    change(guards, |guards| guards.blend_from_input(output, duration(duration_ns, "duration_ns")?, input))
+}
+
 /// What an output takes while a fault stands, or a reader finds it stale. With null it holds. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_safe_values(
@@ -253,14 +331,15 @@ pub unsafe extern "C" fn spinal_guards_set_safe_values(
     change(guards, |guards| guards.safe_values(output, take_values(values, &mut Vec::new())?))
 }
 
-/// The time that one step stands for, in rate limits and blends. The default is the pipeline's own period. A loop uses
-/// its period instead. Set-up.
+/// The time that one step stands for, in rate limits and blends. The default is the pipeline's own period. A loop that
+/// has a period uses that instead. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_period(guards: *mut spinal_guards, period_ns: i64) -> spinal_status {
     change(guards, |guards| guards.period(duration(period_ns, "period_ns")?))
 }
 
-/// How old an input may be when it is latched. SPINAL_ACTION_CLAMP counts it, and goes on with the old value. Set-up.
+/// How old an input may be at a tick, counted from its last new value that the other guards accepted.
+/// SPINAL_ACTION_CLAMP counts it, and goes on with the old value. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_max_input_age(
     guards: *mut spinal_guards,
@@ -302,11 +381,12 @@ pub unsafe extern "C" fn spinal_instance_set_guards(
     spinal_instance::setup(instance, |it| spinal_guards::with(guards, |(guards, _)| it.set_guards(guards)))
 }
 
-/// Latches a fault on the caller's behalf. The next tick delivers the safe values. Real-time.
+/// Latches a fault on the caller's behalf: every step and read then delivers the safe values, until a clear or a reset.
+/// It is never SPINAL_BUSY, and is safe from any thread and from a signal handler. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_trip(instance: *mut spinal_instance) -> spinal_status {
-    spinal_instance::real_time(instance, |it| {
-        it.trip();
+    silent(|message| {
+        present(instance, "instance", message)?.as_ref().is_tripped.store(true, Ordering::SeqCst);
         Ok(())
     })
 }

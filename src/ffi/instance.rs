@@ -1,14 +1,19 @@
 //! Instances
 //!
 //! An instance is one robot's state. One thread at a time may use it; a second gets SPINAL_BUSY, with no message.
+//! Only spinal_instance_trip may come from any thread at any time.
 
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use super::boundary::{Exclusive, Handle, borrow, create, free, handle, present, setup};
+use super::boundary::{Exclusive, Handle, borrow, create, free, present, setup, text};
 use super::errors::spinal_status;
 use super::pipeline::spinal_pipeline;
 use super::tensors::{converts, read_tensor, spinal_mapping, take_mapping, take_tensor};
 use crate::Instance;
+use crate::error::{Message, Panic, Status, require};
 use crate::tensor::dlpack::DLTensor;
 
 /// How many sets of bindings an instance has. A tick names one, so double buffering costs nothing.
@@ -16,9 +21,38 @@ pub const SPINAL_BINDING_SETS: u32 = 8;
 const _: () = assert!(SPINAL_BINDING_SETS as usize == crate::BINDING_SETS);
 
 /// One robot's state, bindings and guards.
-pub struct spinal_instance(pub(super) Exclusive<Instance>);
+pub struct spinal_instance {
+    instance: Exclusive<Instance>,
+    pub(super) is_tripped: Arc<AtomicBool>,
+}
 
-handle!(spinal_instance, "instance", Instance, message);
+impl From<Instance> for spinal_instance {
+    fn from(instance: Instance) -> Self {
+        Self { is_tripped: Arc::clone(&instance.is_tripped), instance: Exclusive::new(instance) }
+    }
+}
+
+impl Handle for spinal_instance {
+    type Object = Instance;
+    const NAME: &'static str = "instance";
+
+    fn exclusive(&self) -> &Exclusive<Instance> {
+        &self.instance
+    }
+
+    fn message(instance: &mut Instance) -> &mut Message {
+        &mut instance.message
+    }
+
+    #[inline]
+    fn prepare(instance: &mut Instance) {
+        instance.notice_trip();
+    }
+
+    fn after_panic(instance: &mut Instance, panic: &Panic) -> Status {
+        instance.latch_panic(panic)
+    }
+}
 
 /// Creates an instance in the pipeline's initial state, and touches all of its memory. The caller frees it. Set-up.
 #[unsafe(no_mangle)]
@@ -26,11 +60,7 @@ pub unsafe extern "C" fn spinal_instance_create(
     pipeline: *const spinal_pipeline,
     instance: *mut *mut spinal_instance,
 ) -> spinal_status {
-    setup(|| {
-        create(instance, "instance", || {
-            Ok(spinal_instance(Exclusive::new(Instance::new(&borrow(pipeline, "pipeline")?.pipeline)?)))
-        })
-    })
+    setup(|| create(instance, "instance", || Ok(Instance::new(&borrow(pipeline, "pipeline")?.pipeline)?.into())))
 }
 
 /// Waits for its work, collects, closes its recording, and frees it. No other thread may be using it. Set-up.
@@ -61,8 +91,8 @@ pub unsafe extern "C" fn spinal_instance_bind_input(
     })
 }
 
-/// Has every tick on binding set `set` write an output to a tensor: new, held or safe. It is untouched before the first
-/// good tick, and may overlap a bound input. Keep the data alive as for an input. Set-up.
+/// Has every tick on binding set `set` write an output to a tensor: new, held or safe. It is untouched until there are
+/// such values, and may overlap a bound input. Keep the data alive as for an input. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_bind_output(
     instance: *mut spinal_instance,
@@ -74,6 +104,27 @@ pub unsafe extern "C" fn spinal_instance_bind_output(
     spinal_instance::setup(instance, |it| {
         it.bind_output(set as usize, output, &read_tensor(tensor)?, &take_mapping(mapping)?)
     })
+}
+
+/// As spinal_instance_bind_input or spinal_instance_bind_output, for the port that is called "node/port", or "port" if
+/// only one has that name. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_instance_bind_named(
+    instance: *mut spinal_instance,
+    set: u32,
+    name: *const c_char,
+    tensor: *const DLTensor,
+    mapping: *const spinal_mapping,
+) -> spinal_status {
+    spinal_instance::setup(instance, |it| {
+        it.bind_named(set as usize, text(name, "name")?, &read_tensor(tensor)?, &take_mapping(mapping)?)
+    })
+}
+
+/// Gives SPINAL_UNBOUND, and names them, if any inputs are neither bound in binding set `set` nor written. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_instance_check_inputs(instance: *mut spinal_instance, set: u32) -> spinal_status {
+    spinal_instance::setup(instance, |it| it.check_inputs(set as usize))
 }
 
 /// Has every tick on binding set `set` write its spinal_status to a tensor of one int32, where a consumer on the GPU
@@ -128,7 +179,7 @@ pub unsafe extern "C" fn spinal_instance_write(
     })
 }
 
-/// Copies an output out, as it last left: new, held or safe. Before the first good tick it gives SPINAL_NOT_READY.
+/// Copies an output out, as it last left: new, held or safe. Until it has values it gives SPINAL_NOT_READY.
 /// `flags` is 0 or SPINAL_CONVERT. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_read(
@@ -154,6 +205,20 @@ pub unsafe extern "C" fn spinal_instance_step(instance: *mut spinal_instance) ->
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_step_set(instance: *mut spinal_instance, set: u32) -> spinal_status {
     spinal_instance::real_time(instance, |it| it.step_set(set as usize))
+}
+
+/// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step, but
+/// by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the pipeline is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_instance_step_elapsed(
+    instance: *mut spinal_instance,
+    set: u32,
+    elapsed_ns: i64,
+) -> spinal_status {
+    spinal_instance::real_time(instance, |it| {
+        require!(elapsed_ns >= 0, it.message, InvalidArgument, "`elapsed_ns` is negative: {elapsed_ns}");
+        it.step_elapsed(set as usize, Duration::from_nanos(elapsed_ns as u64))
+    })
 }
 
 /// Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches. Call it over
@@ -201,7 +266,8 @@ pub unsafe extern "C" fn spinal_instance_save(
     })
 }
 
-/// Returns to a saved state. A snapshot that is damaged, or from another pipeline, changes nothing. Real-time.
+/// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is damaged,
+/// or from another pipeline, changes nothing. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_restore(
     instance: *mut spinal_instance,

@@ -1,6 +1,6 @@
 //! Mailboxes
 //!
-//! Writers and readers exchange the latest values with a loop. They never wait, and never see a torn set. One thread at
+//! Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One thread at
 //! a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or its writer
 //! or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
 
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::boundary::{
     Exclusive, Growable, Handle, array, borrow, create, free, growable, handle, known_flags, offer, present, setup,
+    text, timeout,
 };
 use super::control::{spinal_loop, spinal_reading};
 use super::errors::spinal_status;
@@ -85,8 +86,22 @@ pub unsafe extern "C" fn spinal_writer_bind(
     spinal_writer::setup(writer, |it| it.bind(input, &read_tensor(tensor)?, &take_mapping(mapping)?))
 }
 
-/// Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured; SPINAL_NOW, or any
-/// time in the future, means now. `sequence`, which may be null, gets the set's number, from 1. Real-time.
+/// As spinal_writer_bind, for the input that is called "node/port", or "port" if only one node has it. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_writer_bind_named(
+    writer: *mut spinal_writer,
+    name: *const c_char,
+    tensor: *const DLTensor,
+    mapping: *const spinal_mapping,
+) -> spinal_status {
+    spinal_writer::setup(writer, |it| {
+        it.bind_named(text(name, "name")?, &read_tensor(tensor)?, &take_mapping(mapping)?)
+    })
+}
+
+/// Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured, or SPINAL_NOW. A
+/// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's number,
+/// from 1. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_writer_commit(
     writer: *mut spinal_writer,
@@ -118,8 +133,7 @@ pub unsafe extern "C" fn spinal_writer_latched(writer: *mut spinal_writer, seque
     })
 }
 
-/// Creates a reader; there may be any number. On a loop that is running, it has outputs from the next period on.
-/// The caller frees it. Set-up.
+/// Creates a reader; there may be any number. The caller frees it. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_reader_create(
     r#loop: *mut spinal_loop,
@@ -155,12 +169,33 @@ pub unsafe extern "C" fn spinal_reader_bind(
     spinal_reader::setup(reader, |(it, _)| it.bind(output, &read_tensor(tensor)?, &take_mapping(mapping)?))
 }
 
+/// As spinal_reader_bind, for the output that is called "node/port", or "port" if only one node has it. Set-up.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_reader_bind_named(
+    reader: *mut spinal_reader,
+    name: *const c_char,
+    tensor: *const DLTensor,
+    mapping: *const spinal_mapping,
+) -> spinal_status {
+    spinal_reader::setup(reader, |(it, _)| {
+        it.bind_named(text(name, "name")?, &read_tensor(tensor)?, &take_mapping(mapping)?)
+    })
+}
+
 /// Writes the latest outputs, all from one tick, to the bound tensors, and returns their status. Their age is checked
-/// here, so a hung loop gives SPINAL_STALE and the safe values. SPINAL_NOT_READY leaves the tensors untouched.
-/// Real-time.
+/// here, so a hung loop gives SPINAL_STALE and the safe values. Before the first good tick, only safe values
+/// are written. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_reader_read(reader: *mut spinal_reader) -> spinal_status {
     spinal_reader::real_time(reader, |(it, last)| last.insert(it.read()).status)
+}
+
+/// Waits until there is a new good tick or another status since the last read or sample, and then reads. SPINAL_TIMEOUT
+/// leaves the tensors untouched. The timeout is in real time, and a negative one is for ever. It blocks, and allocates
+/// nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinal_reader_wait(reader: *mut spinal_reader, timeout_ns: i64) -> spinal_status {
+    spinal_reader::real_time(reader, |(it, last)| last.insert(it.wait(timeout(timeout_ns))?).status)
 }
 
 /// Has every sample of an output go to a tensor, whose shape is the output's without its temporal axis. Set-up.

@@ -4,9 +4,8 @@
 //! work, and are complete on return. A null `operation` drops the id.
 
 use std::ffi::c_void;
-use std::time::Duration;
 
-use super::boundary::{Handle, known_flags, offer, present};
+use super::boundary::{Handle, known_flags, offer, present, timeout};
 use super::errors::spinal_status;
 use super::instance::spinal_instance;
 use super::tensors::{converts, take_tensor};
@@ -150,6 +149,5 @@ pub unsafe extern "C" fn spinal_instance_wait(
     operation: spinal_operation,
     timeout_ns: i64,
 ) -> spinal_status {
-    let timeout = timeout_ns.try_into().map_or(Duration::MAX, Duration::from_nanos);
-    spinal_instance::real_time(instance, |it| it.wait(Operation(operation), timeout))
+    spinal_instance::real_time(instance, |it| it.wait(Operation(operation), timeout(timeout_ns)))
 }

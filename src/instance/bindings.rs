@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::ports::Packing;
 use crate::backend::{Accelerator, DeviceError, Input, Output};
 use crate::cache::prefetch;
 use crate::error::{Message, Status, require};
@@ -32,7 +31,7 @@ pub(super) enum Held {
 }
 
 /// Where a tick takes an input from.
-pub(super) enum Latch<'a> {
+pub(super) enum Sample<'a> {
     Written,
     Bound(&'a Input),
     Unbound,
@@ -44,14 +43,14 @@ impl Held {
     }
 
     #[inline]
-    pub fn latch<'a>(&mut self, binding: Option<&'a Input>) -> Latch<'a> {
-        let latch;
-        (*self, latch) = match (*self, binding) {
-            (Self::Fresh, _) | (Self::Kept, None) => (Self::Kept, Latch::Written),
-            (_, Some(source)) => (Self::Nothing, Latch::Bound(source)),
-            (Self::Nothing, None) => (Self::Nothing, Latch::Unbound),
+    pub fn sample<'a>(&mut self, binding: Option<&'a Input>) -> Sample<'a> {
+        let sample;
+        (*self, sample) = match (*self, binding) {
+            (Self::Fresh, _) | (Self::Kept, None) => (Self::Kept, Sample::Written),
+            (_, Some(source)) => (Self::Nothing, Sample::Bound(source)),
+            (Self::Nothing, None) => (Self::Nothing, Sample::Unbound),
         };
-        latch
+        sample
     }
 }
 
@@ -91,12 +90,11 @@ impl Bindings {
 }
 
 impl BindingSet {
-    /// Writes packed outputs, if there are any, and the status to those tensors that are `wanted`.
+    /// Writes those outputs that have values, and the status, to the tensors that are `wanted`.
     #[inline]
-    pub fn deliver(
+    pub fn deliver<'a>(
         &self,
-        packing: &Packing,
-        outputs: Option<&[u8]>,
+        outputs: impl Fn(usize) -> Option<&'a [u8]>,
         result: Result<(), Status>,
         wanted: impl Fn(&Output) -> bool,
     ) -> Result<(), DeviceError> {
@@ -107,8 +105,10 @@ impl BindingSet {
                 delivered = delivered.and(sink.store(bytes));
             }
         };
-        if let Some(outputs) = outputs {
-            self.outputs.iter().zip(&packing.ranges).for_each(|(sink, range)| store(sink, &outputs[range.clone()]));
+        for (output, sink) in self.outputs.iter().enumerate() {
+            if let Some(bytes) = outputs(output) {
+                store(sink, bytes);
+            }
         }
         store(&self.status, &Status::code(result).to_ne_bytes());
         delivered

@@ -4,10 +4,10 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::bindings::{BindingSet, Bindings};
-use super::ports::Side;
-use super::{CudaSync, Instance, Mapping, Operation};
+use super::ports::{Side, ensure_fed};
+use super::{Access, CudaSync, Instance, Mapping, Operation};
 use crate::backend::{Output, StreamOrder};
-use crate::error::{Message, Result, Status, require};
+use crate::error::{Message, Result, Status, bail, require};
 use crate::telemetry::RETIRED_TENSORS;
 use crate::tensor::dlpack::{DLManagedTensorVersioned, Managed};
 use crate::tensor::{DType, Element, Sink, Source, Target, Tensor};
@@ -15,7 +15,7 @@ use crate::tensor::{DType, Element, Sink, Source, Target, Tensor};
 impl Instance {
     fn binding_set(&mut self, set: usize) -> Result<&mut BindingSet> {
         // A tick in flight may be using what is about to be replaced.
-        self.drain();
+        self.synchronize(Access::Submit);
         Ok(self.bindings.set_mut(Message::capture(|message| Bindings::check(set, message))?))
     }
 
@@ -51,6 +51,29 @@ impl Instance {
         let sink = unsafe { mapping.sink(&self.pipeline, Side::Output.find(&self.pipeline, output)?, tensor) }?;
         self.binding_set(set)?.outputs[output] = Some(sink.into());
         Ok(())
+    }
+
+    /// [`Instance::bind_input`] or [`Instance::bind_output`], for the port that is called `node/port`, or `port` if
+    /// only one has that name.
+    ///
+    /// # Safety
+    /// As for those.
+    pub unsafe fn bind_named(&mut self, set: usize, name: &str, tensor: &Tensor<'_>, mapping: &Mapping) -> Result<()> {
+        match (self.pipeline.find_input(name), self.pipeline.find_output(name)) {
+            // SAFETY: passed on from the caller.
+            (Ok(input), Err(_)) => unsafe { self.bind_input(set, input, tensor, mapping) },
+            // SAFETY: likewise.
+            (Err(_), Ok(output)) => unsafe { self.bind_output(set, output, tensor, mapping) },
+            (Ok(_), Ok(_)) => bail!(NotFound, "both an input and an output are called '{name}'; bind it by its index"),
+            (Err(no_input), Err(no_output)) => bail!(NotFound, "{no_input}; and {no_output}"),
+        }
+    }
+
+    /// Fails with [`Status::Unbound`], and names them, if any inputs are neither bound in a set nor written.
+    pub fn check_inputs(&self, set: usize) -> Result<()> {
+        let bound = &self.bindings.set(Message::capture(|message| Bindings::check(set, message))?).inputs;
+        let is_fed = |input: usize| bound[input].is_some() || self.is_written(input);
+        ensure_fed(&self.pipeline, is_fed, "bind a tensor to each, or write it")
     }
 
     /// Has every tick on binding set `set` write its status, 0 for success, to a tensor of one `int32`.
@@ -98,9 +121,9 @@ impl Instance {
     /// [`Instance::write`] from any tensor. With `convert`, its type may differ from the port's. Real-time.
     pub fn write_tensor(&mut self, input: usize, tensor: &Tensor<'_>, convert: bool) -> Result<(), Status> {
         if self.involves_gpu(tensor, Default::default()) {
-            self.drain();
+            self.synchronize(Access::Submit);
             self.write_across(input, tensor, convert, CudaSync::NONE)?;
-            self.drain();
+            self.synchronize(Access::Submit);
             return self.require_device();
         }
         let port = Side::Input.port(&self.pipeline, input, &mut self.message)?;
@@ -123,26 +146,30 @@ impl Instance {
     /// [`Instance::read`] into any tensor. With `convert`, its type may differ from the port's. Real-time.
     pub fn read_tensor(&mut self, output: usize, tensor: &mut Tensor<'_>, convert: bool) -> Result<(), Status> {
         if self.involves_gpu(tensor, Default::default()) {
-            self.drain();
+            self.synchronize(Access::Submit);
             // SAFETY: the tensor is borrowed until the read has been waited for.
             let result = unsafe { self.read_across(output, tensor, convert, Default::default()) }?;
-            self.drain();
-            return result.unwrap_or_else(|| self.require_device().and_then(|()| self.require_outputs()));
+            self.synchronize(Access::Submit);
+            return result.unwrap_or_else(|| self.require_device().and_then(|()| self.require_output(output)));
         }
         let port = Side::Output.port(&self.pipeline, output, &mut self.message)?;
         let sink = Sink::new(tensor, Side::Output.target(port), convert, &mut self.message)?;
         self.read_into(output, &sink)
     }
 
-    pub(super) fn require_outputs(&mut self) -> Result<(), Status> {
-        let is_ready = self.state.progress.is_ready;
-        require!(is_ready, self.message, NotReady, "there are no outputs until a tick has succeeded");
+    pub(super) fn require_output(&mut self, output: usize) -> Result<(), Status> {
+        require!(
+            self.output(output).is_some(),
+            self.message,
+            NotReady,
+            "there are no outputs until a tick has succeeded"
+        );
         Ok(())
     }
 
     pub(super) fn read_into(&mut self, output: usize, sink: &Sink<'_>) -> Result<(), Status> {
         self.fetch_outputs()?;
-        self.require_outputs()?;
+        self.require_output(output)?;
         sink.store(&self.state.outputs[self.output_packing.range(output)]);
         Ok(())
     }
@@ -154,7 +181,7 @@ impl Instance {
         self.require_room()?;
         let orderings = [producer.0, consumer.0];
         if self.is_on_gpu() && self.recording.is_none() {
-            self.queue_tick(set, orderings)?;
+            self.queue_tick(set, &self.usual_pace(), orderings)?;
             return Ok(self.name_operation(true));
         }
         let is_ordered = orderings != [StreamOrder::default(); 2];

@@ -4,10 +4,11 @@ use std::fmt;
 
 use super::bindings::BindingSet;
 use super::fault::Breach;
-use super::guards::Settings;
+use super::guards::ActiveGuards;
+use super::pace::Pace;
 use super::state::State;
 use super::{cpu, cuda};
-use crate::backend::Machine;
+use crate::backend::{DeviceError, Machine};
 use crate::error::{Message, Result};
 use crate::pipeline::Pipeline;
 
@@ -27,7 +28,7 @@ macro_rules! either {
 }
 
 impl Executor {
-    pub fn new(pipeline: &Pipeline, guards: &Settings, state: &State) -> Result<Self> {
+    pub fn new(pipeline: &Pipeline, guards: &ActiveGuards, state: &State) -> Result<Self> {
         Ok(match pipeline.machine()? {
             Machine::Cpu(machine) => Self::Cpu(cpu::Executor::new(pipeline, machine)),
             Machine::Cuda(machine) => Self::Cuda(Box::new(cuda::Executor::new(pipeline, machine, guards, state)?)),
@@ -40,7 +41,7 @@ impl Executor {
         either!(self, it => it.write(input))
     }
 
-    /// An input as it was last written, or latched for a recording.
+    /// An input as it was last written, or sampled on the host.
     pub fn input(&self, input: usize) -> &[u8] {
         either!(self, it => it.input(input))
     }
@@ -57,20 +58,20 @@ impl Executor {
         }
     }
 
-    /// Takes the bound inputs for the next computation.
+    /// Takes the bound inputs for the next computation. With `on_host`, [`Executor::input`] then has them all.
     #[inline]
-    pub fn latch(&mut self, bindings: &BindingSet, is_recorded: bool) -> Result<(), Breach> {
+    pub fn sample(&mut self, bindings: &BindingSet, on_host: bool) -> Result<(), Breach> {
         match self {
-            Self::Cpu(cpu) => cpu.latch(bindings),
-            Self::Cuda(cuda) => cuda.latch(bindings, is_recorded),
+            Self::Cpu(cpu) => cpu.sample(bindings),
+            Self::Cuda(cuda) => cuda.sample(bindings, on_host),
         }
     }
 
-    /// Screens the latched inputs, and runs the plan on them.
+    /// Screens the sampled inputs, and runs the plan on them.
     #[inline]
     pub fn compute(
         &mut self,
-        guards: &Settings,
+        guards: &ActiveGuards,
         state: &mut State,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
     ) -> Result<(), Breach> {
@@ -80,14 +81,17 @@ impl Executor {
         }
     }
 
-    /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the outputs.
+    /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the pending outputs.
     #[inline]
-    pub fn commit(&mut self, guards: &Settings, state: &mut State, period_ns: i64) -> Result<(), Breach> {
-        either!(self, it => it.commit(guards, state, period_ns))
+    pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
+        either!(self, it => it.commit(guards, state, pace))
     }
 
-    pub fn warm(&mut self, guards: &Settings, state: &State) {
-        either!(self, it => it.warm(guards, state));
+    pub fn warm(&mut self, guards: &ActiveGuards, state: &mut State) {
+        match self {
+            Self::Cpu(cpu) => cpu.warm(&guards.settings, state),
+            Self::Cuda(cuda) => cuda.warm(guards, state),
+        }
     }
 
     pub fn reset(&mut self) {
@@ -102,6 +106,14 @@ impl Executor {
     /// The message of the last computation, or driver call, that failed.
     pub fn failure(&mut self) -> &mut Message {
         either!(self, it => &mut it.failure)
+    }
+
+    /// Gives up on the GPU, if there is one, and keeps the driver's message.
+    pub fn abandon(&mut self, cause: DeviceError) {
+        if let Self::Cuda(cuda) = self {
+            cuda.abandon(cause.into());
+        }
+        cause.explain(self.failure());
     }
 
     pub fn saved_bytes(&self) -> usize {

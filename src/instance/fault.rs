@@ -36,26 +36,36 @@ pub enum Cause {
     UnboundInput = 11,
     /// The GPU or its driver failed.
     DeviceFault = 12,
+    /// An input was outside its limits.
+    InputLimit = 13,
+    /// A quaternion or a direction was not of unit length. The fault's value is the length.
+    NotUnitLength = 14,
+    /// The body was tilted too far. The fault's value is the angle in radians.
+    Tilt = 15,
+    /// Spinal or a callback panicked.
+    Panic = 16,
 }
 
 impl Cause {
     pub(crate) fn from_code(code: i32) -> Option<Self> {
         use Cause::*;
         let non_finite = [NonFiniteInput, NonFiniteOutput, NonFiniteState];
-        let others = [Limit, Rate, StaleInput, StaleOutput, Deadline, Tripped, FailedTick, UnboundInput, DeviceFault];
-        non_finite.into_iter().chain(others).find(|&cause| cause as i32 == code)
+        let bounds = [Limit, Rate, InputLimit, NotUnitLength, Tilt];
+        let others = [StaleInput, StaleOutput, Deadline, Tripped, FailedTick, UnboundInput, DeviceFault, Panic];
+        non_finite.into_iter().chain(bounds).chain(others).find(|&cause| cause as i32 == code)
     }
 
     fn status(self) -> Status {
         match self {
             Self::NonFiniteInput | Self::NonFiniteOutput | Self::NonFiniteState => Status::NonFinite,
-            Self::Limit | Self::Rate => Status::OutOfBounds,
+            Self::Limit | Self::Rate | Self::InputLimit | Self::NotUnitLength | Self::Tilt => Status::OutOfBounds,
             Self::StaleInput | Self::StaleOutput => Status::Stale,
             Self::Deadline => Status::DeadlineMissed,
             Self::Tripped => Status::Faulted,
             Self::FailedTick => Status::TickFailed,
             Self::UnboundInput => Status::Unbound,
             Self::DeviceFault => Status::DeviceFault,
+            Self::Panic => Status::Internal,
         }
     }
 }
@@ -74,11 +84,12 @@ pub struct Fault {
     pub element: Option<usize>,
     /// That element's value.
     pub value: f64,
-    /// Whether a Warp segment's own memory may have changed, so that only a reset or a restore ends the fault.
+    /// Whether a Warp segment's own memory may have changed, or a panic cut a tick short, so that
+    /// only a reset or a restore ends the fault.
     pub needs_reset: bool,
 }
 
-/// A guard's breach to a tick.
+/// What a guard found wrong with a tick.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Breach {
     pub cause: Cause,
@@ -103,6 +114,11 @@ impl Breach {
 
     pub fn element(self, element: usize, value: f64) -> Self {
         Self { element: Some(element), value, ..self }
+    }
+
+    /// A tilt is found as its cosine, and reported as its angle.
+    pub fn tilt(self, cosine: f64) -> Self {
+        Self { value: cosine.clamp(-1.0, 1.0).acos(), ..self }
     }
 
     pub fn status(&self) -> Status {
@@ -137,13 +153,17 @@ impl Fault {
                 }
                 Cause::Limit => write!(f, "{output} is {value}, which is outside its limits"),
                 Cause::Rate => write!(f, "{output} would move to {value}, which is faster than its limit"),
+                Cause::InputLimit => write!(f, "{input} is {value}, which is outside its limits"),
+                Cause::NotUnitLength => write!(f, "{input} starts a rotation of length {value}, which is not 1"),
+                Cause::Tilt => write!(f, "{input} starts a rotation that is tilted by {value} rad, past its limit"),
                 Cause::StaleInput => write!(f, "{input} is older than its maximum age"),
                 Cause::StaleOutput => write!(f, "the outputs grew older than their maximum age"),
                 Cause::Deadline => write!(f, "too many deadlines in a row were missed"),
                 Cause::Tripped => write!(f, "tripped by the caller"),
                 Cause::FailedTick if failure.is_empty() => write!(f, "the computation failed"),
                 Cause::DeviceFault if failure.is_empty() => write!(f, "the GPU or its driver failed"),
-                Cause::FailedTick | Cause::DeviceFault => f.write_str(failure),
+                Cause::Panic if failure.is_empty() => write!(f, "Spinal or a callback panicked"),
+                Cause::FailedTick | Cause::DeviceFault | Cause::Panic => f.write_str(failure),
                 Cause::UnboundInput => write!(f, "{input} has no value; bind a tensor to it, or write it"),
             }
         })
@@ -154,6 +174,7 @@ impl Fault {
             _ if self.cause == Cause::DeviceFault => {
                 "the instance has failed; if a kernel faulted, only a new process can use the GPU again"
             }
+            true if self.cause == Cause::Panic => "the instance is faulted until it is reset",
             true => "a Warp segment's memory may have changed, so the instance is faulted until it is reset",
             false => "the instance is faulted until it is cleared",
         }

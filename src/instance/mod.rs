@@ -1,7 +1,7 @@
 //! One robot's state, with its bindings and guards.
 //!
-//! Only `cpu` and `cuda` know how a tick is executed. Bindings, guard settings, faults, operation ids and snapshots are
-//! the same for every device.
+//! `interlock` decides what leaves. Only `cpu` and `cuda` know how a tick is executed: bindings, guard settings, faults,
+//! operation ids and snapshots are the same for every device.
 
 mod bindings;
 mod cpu;
@@ -11,17 +11,21 @@ mod exchange;
 mod executor;
 mod fault;
 mod guards;
+mod interlock;
+mod interventions;
 mod mapping;
 mod operations;
+mod pace;
 mod ports;
 mod profile;
 mod recording;
+mod screening;
 mod snapshot;
 mod state;
+mod tick;
 
 use std::sync::Arc;
-
-use log::Level;
+use std::sync::atomic::AtomicBool;
 
 pub use self::bindings::BINDING_SETS;
 use self::bindings::Bindings;
@@ -30,20 +34,20 @@ pub(crate) use self::fault::Breach;
 pub use self::fault::{Cause, Fault};
 pub use self::guards::{Action, Guards, Values};
 pub(crate) use self::guards::{ActiveGuards, Guard, nanoseconds};
+pub(crate) use self::interlock::{Event, Interlock};
 pub use self::mapping::Mapping;
 use self::operations::Operations;
 pub use self::operations::{CudaSync, Operation};
-pub(crate) use self::ports::{Packing, Rows, Side, element_label, ensure_same_ports};
+pub(crate) use self::pace::{Pace, Playback};
+pub(crate) use self::ports::{Packing, Rows, Side, element_label, ensure_fed, ensure_same_ports};
 pub use self::profile::{Profile, StepProfile};
 pub use self::recording::RecordOptions;
 use self::recording::Recording;
 use self::state::State;
-use crate::backend::DeviceError;
-use crate::cache::{prefetch, prefetch_code};
+pub(crate) use self::tick::Verdict;
 use crate::error::{Error, Message, Result, Status};
 use crate::pipeline::Pipeline;
-use crate::telemetry::record::{Kind, Timing};
-use crate::telemetry::{Collector, Events, monotonic_ns};
+use crate::telemetry::{Collector, Events};
 
 /// One robot's state. Instances of a pipeline share its weights and code, and keep it alive.
 ///
@@ -53,13 +57,18 @@ use crate::telemetry::{Collector, Events, monotonic_ns};
 pub struct Instance {
     pipeline: Pipeline,
     executor: Executor,
+    /// Outside a tick, it is reached through [`Instance::synchronize`].
     state: State,
+    input_packing: Packing,
     output_packing: Packing,
     bindings: Bindings,
     guards: Arc<ActiveGuards>,
+    /// Whether the caller gave it those guards.
+    has_own_guards: bool,
+    /// Set from a trip to the clear or reset that ends it. In C any thread may set it, while another uses the instance.
+    pub(crate) is_tripped: Arc<AtomicBool>,
     operations: Operations,
     events: Events,
-    /// Carries single writes and reads between a GPU and an instance on the CPU, from the first that needs it.
     staging: cuda::Staging,
     recording: Option<Box<Recording>>,
     /// The last tick's result, so that a run of equal failures is logged once.
@@ -67,26 +76,31 @@ pub struct Instance {
     pub(crate) message: Message,
 }
 
-/// How a tick stands between its computation and its commit.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Verdict {
-    Computed,
-    Refused(Breach),
-    /// An earlier fault stands, so nothing was computed.
-    Faulted,
+/// What the host is about to do with an instance whose GPU may be at work.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    /// Use its bindings, its inputs or its stream, none of which queued work may still need.
+    Submit,
+    /// Read its outputs.
+    Read,
+    /// Read or change any of its state.
+    Write,
 }
 
 impl Instance {
     /// Creates an instance in the pipeline's initial state, with the default [`Guards`].
     pub fn new(pipeline: &Pipeline) -> Result<Self> {
-        let (guards, state) = (ActiveGuards::new(Guards::new(pipeline).settings, false), State::new(pipeline));
+        let (guards, state) = (ActiveGuards::defaults(pipeline), State::new(pipeline));
         let mut instance = Self {
             pipeline: pipeline.clone(),
-            executor: Executor::new(pipeline, &guards.settings, &state)?,
+            executor: Executor::new(pipeline, &guards, &state)?,
             state,
+            input_packing: Packing::of(pipeline.inputs()),
             output_packing: Packing::of(pipeline.outputs()),
             bindings: Bindings::new(pipeline),
             guards,
+            has_own_guards: false,
+            is_tripped: Arc::default(),
             operations: Operations::new(),
             events: Events::new(),
             staging: cuda::Staging::default(),
@@ -110,77 +124,6 @@ impl Instance {
         self.message.as_str()
     }
 
-    /// Runs one tick on binding set 0: latches the inputs, computes, and commits feedback and outputs. Real-time.
-    ///
-    /// A tick that fails commits nothing, and all outputs hold or take their safe values.
-    pub fn step(&mut self) -> Result<(), Status> {
-        self.step_set(0)
-    }
-
-    /// [`Instance::step`] on another set of bindings. Real-time.
-    #[inline(never)]
-    pub fn step_set(&mut self, set: usize) -> Result<(), Status> {
-        Bindings::check(set, &mut self.message)?;
-        if self.is_on_gpu() && self.recording.is_none() {
-            return self.step_on_gpu(set);
-        }
-        let latch_ns = self.recording.is_some().then(monotonic_ns);
-        let verdict = self.begin(set, None);
-        let result = self.conclude(verdict, self.guards.settings.period_ns.unwrap_or(0));
-        let result = self.deliver(set, result);
-        if let Some(latch_ns) = latch_ns {
-            self.record_tick(latch_ns, Timing { compute_ns: monotonic_ns() - latch_ns, ..Timing::default() });
-        }
-        result
-    }
-
-    /// Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches.
-    /// Call it over and over in the last moments before a tick that follows a sleep. Real-time.
-    pub fn warm(&mut self) {
-        self.drain();
-        self.executor.warm(&self.guards.settings, &self.state);
-        prefetch_code(&[Self::step_set as _, Self::begin as _, Self::conclude as _, Self::deliver as _]);
-        prefetch(&self.guards.settings);
-        self.bindings.prefetch();
-    }
-
-    /// Returns feedback and the segments' memory to their initial values, and ends any fault. There are no outputs
-    /// until the next good tick. Bindings, written inputs and guards stay. Real-time.
-    pub fn reset(&mut self) {
-        self.restart(false);
-    }
-
-    /// Replaces the guard settings.
-    pub fn set_guards(&mut self, guards: &Guards) -> Result<()> {
-        self.exchange_guards(&mut guards.arm(&self.pipeline)?);
-        Ok(())
-    }
-
-    /// The fault that stands, if any. On a GPU, that is as of the last operation that is known to be complete.
-    pub fn fault(&self) -> Option<Fault> {
-        self.state.progress.fault
-    }
-
-    /// Latches a fault on the caller's behalf. The next tick delivers the safe values. Real-time.
-    pub fn trip(&mut self) {
-        self.raise(Cause::Tripped);
-    }
-
-    /// Ends a fault, and starts the blends again. Feedback is as the last good tick left it. Real-time.
-    pub fn clear(&mut self) -> Result<(), Status> {
-        self.settle();
-        match self.fault() {
-            Some(fault) if fault.needs_reset => return Err(self.explain(fault, Status::Faulted)),
-            Some(_) => {
-                self.state.progress.fault = None;
-                self.state.restart_blends();
-                self.record_change(Kind::Clear);
-            }
-            None => {}
-        }
-        Ok(())
-    }
-
     /// Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Dropping does so too.
     pub fn collect(&mut self) {
         self.polled_collector().collect();
@@ -192,150 +135,32 @@ impl Instance {
         self.collector()
     }
 
-    /// The first half of a tick: latches the inputs and computes, unless the caller has an `breach`.
-    #[inline(never)]
-    pub(crate) fn begin(&mut self, set: usize, breach: Option<Breach>) -> Verdict {
-        self.drain();
-        let latched = self.executor.latch(self.bindings.set(set), self.recording.is_some());
-        if self.recording.is_some() {
-            self.record_latch();
-        }
-        if self.state.progress.fault.is_some() {
-            return Verdict::Faulted;
-        }
-        let events = &mut self.events;
-        let computed = latched.and(breach.map_or(Ok(()), Err)).and_then(|()| {
-            self.executor.compute(&self.guards.settings, &mut self.state, &mut |line| events.log(Level::Info, line))
-        });
-        computed.map_or_else(Verdict::Refused, |()| Verdict::Computed)
-    }
-
-    /// The second half: commits all of the tick, or none of it.
-    #[inline(never)]
-    pub(crate) fn conclude(&mut self, verdict: Verdict, period_ns: i64) -> Result<(), Status> {
-        let committed = match verdict {
-            Verdict::Computed => self.executor.commit(&self.guards.settings, &mut self.state, period_ns).map_err(Some),
-            Verdict::Refused(breach) => Err(Some(breach)),
-            Verdict::Faulted => Err(None),
-        };
-        let result = committed.map_err(|breach| {
-            self.settle();
-            self.refuse(breach)
-        });
-        if self.recording.is_some() {
-            self.record_verdict(verdict, period_ns, result);
-        }
-        self.advance(result, period_ns);
-        result
-    }
-
-    /// Counts a tick that is over.
+    /// The one place where the host waits for a GPU, and takes back as much of the state as it needs.
     #[inline]
-    fn advance(&mut self, result: Result<(), Status>, period_ns: i64) {
-        let progress = &mut self.state.progress;
-        progress.ticks = progress.ticks.wrapping_add(1);
-        if result.is_ok() {
-            progress.blended_ns = progress.blended_ns.saturating_add(period_ns);
-            (progress.is_ready, progress.has_left) = (true, true);
+    fn synchronize(&mut self, access: Access) -> &mut State {
+        if self.is_on_gpu() {
+            self.synchronize_gpu(access);
         }
-        self.last_result = result;
+        &mut self.state
     }
 
-    /// Writes the outputs, if there are any, and the status to the bound tensors. Returns that status, unless a
-    /// tensor on a GPU could not be written.
-    #[inline(never)]
-    fn deliver(&mut self, set: usize, result: Result<(), Status>) -> Result<(), Status> {
-        let delivered = self.bindings.set(set).deliver(&self.output_packing, self.outputs(), result, |_| true);
-        delivered.map_err(|cause| self.fail_on(cause)).and(result)
+    /// An output as it last left, if it has. After queued ticks, [`Instance::fetch_outputs`] comes first.
+    #[inline]
+    pub(crate) fn output(&self, output: usize) -> Option<&[u8]> {
+        (self.state.ports[output].is_ready != 0).then(|| &self.state.outputs[self.output_packing.range(output)])
     }
 
-    /// The outputs as they last left, packed. After queued ticks, [`Instance::fetch_outputs`] comes first.
-    pub(crate) fn outputs(&self) -> Option<&[u8]> {
-        self.state.progress.is_ready.then_some(&self.state.outputs)
-    }
-
-    /// Deals with a tick that was not committed: for a breach, or else for a fault that stands.
-    #[cold]
-    fn refuse(&mut self, breach: Option<Breach>) -> Status {
-        let Some(breach) = breach else {
-            self.make_safe();
-            let status =
-                |fault: Fault| if fault.cause == Cause::DeviceFault { Status::DeviceFault } else { Status::Faulted };
-            return self.fault().map_or(Status::Faulted, |fault| self.explain(fault, status(fault)));
-        };
-        let fault = breach.at(self.state.progress.ticks, self.executor.segments_changed());
-        let latches = breach.latches || fault.needs_reset;
-        if latches {
-            self.state.progress.fault = Some(fault);
-            self.make_safe();
-        }
-        let status = self.explain(fault, breach.status());
-        if latches || self.last_result != Err(status) {
-            self.events
-                .log(if latches { Level::Error } else { Level::Warn }, format_args!("{}", self.message.as_str()));
-        }
-        status
-    }
-
-    fn explain(&mut self, fault: Fault, status: Status) -> Status {
-        let what = fault.describe(&self.pipeline, self.executor.failure().as_str());
-        let outcome = if self.state.progress.fault.is_some() { fault.remedy() } else { "the tick was skipped" };
-        self.message.fail(status, format_args!("{what} ({outcome})"))
-    }
-
-    fn make_safe(&mut self) {
-        if self.state.progress.is_ready {
-            self.guards.make_safe(self.pipeline.outputs(), &mut self.state.outputs);
-        }
-    }
-
-    /// Latches a fault between ticks. An earlier one keeps its record.
-    pub(crate) fn raise(&mut self, cause: Cause) {
-        self.settle();
-        if self.fault().is_none() {
-            self.refuse(Some(Breach::new(cause, Action::Latch)));
-            self.record_change(Kind::Trip);
-        }
-    }
-
-    /// Latches the failure of a driver call, whose text the executor holds. It outranks any other fault.
-    #[cold]
-    fn lose_device(&mut self) -> Status {
-        let is_known = self.fault().is_some_and(|fault| fault.cause == Cause::DeviceFault);
-        self.refuse((!is_known).then(|| Breach::new(Cause::DeviceFault, Action::Latch)))
-    }
-
-    /// [`Instance::lose_device`] for a call that copied a tensor, outside the executor.
-    #[cold]
-    fn fail_on(&mut self, cause: DeviceError) -> Status {
-        if let Executor::Cuda(cuda) = &mut self.executor {
-            cuda.abandon(cause.into());
-        }
-        cause.explain(self.executor.failure());
-        self.lose_device()
-    }
-
-    /// A reset. In a running loop the robot still follows the last outputs, so there they are kept.
-    pub(crate) fn restart(&mut self, keeps_outputs: bool) {
-        self.settle();
-        self.executor.reset();
-        self.state.restart_blends();
-        let progress = &mut self.state.progress;
-        progress.is_ready &= keeps_outputs;
-        (progress.fault, progress.has_accepted) = (None, false);
-        self.record_change(Kind::Reset);
-    }
-
-    /// Puts settings in force and hands back the old ones, so that the caller chooses where they are freed.
-    pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<ActiveGuards>) {
-        self.settle();
-        std::mem::swap(&mut self.guards, guards);
-        self.record_change(Kind::Guards);
+    /// Readies the outputs for a consumer, who gets the safe values while a fault stands.
+    pub(crate) fn fetch_outputs(&mut self) -> Result<(), Status> {
+        self.synchronize(Access::Read);
+        self.give_safe_values_if_faulted();
+        self.require_device()
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.drain();
+        self.synchronize(Access::Submit);
+        self.notice_trip();
     }
 }

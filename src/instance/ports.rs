@@ -54,16 +54,23 @@ impl Side {
 pub(crate) struct Packing {
     pub ranges: Vec<Range<usize>>,
     pub bytes: usize,
+    /// The same, counted in elements.
+    elements: Vec<Range<usize>>,
 }
 
 impl Packing {
     pub fn of<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Self {
-        let mut bytes = 0;
+        let (mut bytes, mut count) = (0, 0);
         let place = |port: &Port| {
-            bytes += port.byte_count();
-            bytes - port.byte_count()..bytes
+            (bytes, count) = (bytes + port.byte_count(), count + port.element_count());
+            (bytes - port.byte_count()..bytes, count - port.element_count()..count)
         };
-        Self { ranges: ports.into_iter().map(place).collect(), bytes }
+        let (ranges, elements) = ports.into_iter().map(place).unzip();
+        Self { ranges, bytes, elements }
+    }
+
+    pub fn elements(&self, index: usize) -> Range<usize> {
+        self.elements[index].clone()
     }
 
     pub fn range(&self, index: usize) -> Range<usize> {
@@ -87,6 +94,19 @@ impl Rows {
         let axis = port.axes.iter().position(|axis| axis.is_temporal)?;
         let stride = port.shape[axis + 1..].iter().product();
         Some(Self { axis, count: port.shape[axis], stride, period: port.axes[axis].period })
+    }
+
+    /// The port without its temporal axis.
+    pub fn one_of(&self, port: &Port) -> Port {
+        let mut row = port.clone();
+        row.shape.remove(self.axis);
+        row.axes.remove(self.axis);
+        row
+    }
+
+    /// The period in whole nanoseconds, if there is one and it is not too short for that.
+    pub fn period_ns(&self) -> Option<f64> {
+        self.period.map(|seconds| (seconds * 1e9).round()).filter(|&period| period > 0.0)
     }
 }
 
@@ -130,5 +150,13 @@ pub(crate) fn ensure_same_ports(ours: &Pipeline, theirs: &Pipeline) -> Result<()
             );
         }
     }
+    Ok(())
+}
+
+/// Names every input that has no source of values.
+pub(crate) fn ensure_fed(pipeline: &Pipeline, is_fed: impl Fn(usize) -> bool, remedy: &str) -> Result<()> {
+    let missing = pipeline.inputs().iter().enumerate().filter(|&(input, _)| !is_fed(input));
+    let names: Vec<_> = missing.map(|(_, port)| format!("'{}'", port.name)).collect();
+    ensure!(names.is_empty(), Unbound, "these inputs have no value: {}; {remedy}", names.join(", "));
     Ok(())
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::Instance;
 use super::cuda::Host;
 use super::executor::Executor;
+use super::{Access, Instance};
 use crate::backend::Markers;
 use crate::error::{Message, Result, bail, ensure, error};
 use crate::pipeline::Pipeline;
@@ -115,12 +115,12 @@ impl Profile {
 
 impl Instance {
     /// Times one tick, step by step, and adds it to a profile. The tick runs on scratch state and commits nothing.
-    /// Its inputs are those last latched or written.
+    /// Its inputs are those last sampled or written.
     pub fn profile(&mut self, profile: &mut Profile) -> Result<()> {
         let is_ours = std::ptr::eq(profile.pipeline.steps(), self.pipeline.steps());
         ensure!(is_ours, InvalidArgument, "the profile was made for another pipeline");
         let stamps = &mut profile.stamps;
-        self.drain();
+        self.synchronize(Access::Submit);
         match &mut self.executor {
             Executor::Cpu(cpu) => Message::capture(|message| {
                 let result = cpu.dry_run(|machine| {
@@ -131,11 +131,7 @@ impl Instance {
             })?,
             Executor::Cuda(cuda) => {
                 stamps[0] = monotonic_ns();
-                cuda.profile(
-                    Host { guards: &self.guards.settings, state: &self.state },
-                    stamps,
-                    profile.markers.as_deref(),
-                )?;
+                cuda.profile(Host { guards: &self.guards, state: &self.state }, stamps, profile.markers.as_deref())?;
             }
         }
         for (total_ns, pair) in profile.totals_ns.iter_mut().zip(stamps.windows(2)) {

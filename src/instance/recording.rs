@@ -6,7 +6,7 @@ use std::path::Path;
 
 use log::Level;
 
-use super::{Cause, Instance, Packing, Verdict};
+use super::{Access, Cause, Instance, Pace, Packing, Verdict};
 use crate::bundle::Port;
 use crate::error::{Result, Status, ensure, error};
 use crate::telemetry::record::{Change, Kind, Tick, Timing};
@@ -53,8 +53,9 @@ pub(super) struct Recording {
     has_gap: bool,
     has_started: bool,
     has_warned: bool,
-    /// The tick in progress, and its inputs as they were latched.
+    /// The tick in progress, and its inputs as they were sampled.
     tick: Tick,
+    pace: Pace,
     inputs: Box<[u8]>,
     /// The loop's time. Without a loop, the monotonic clock is read.
     time_ns: Option<i64>,
@@ -65,9 +66,9 @@ impl Instance {
     pub fn record(&mut self, path: impl AsRef<Path>, options: &RecordOptions) -> Result<()> {
         ensure!(self.recording.is_none(), Busy, "the instance is recording already; stop that first");
         ensure!(options.snapshot_interval > 0, InvalidArgument, "the snapshot interval must be at least 1 tick");
-        self.drain();
+        self.synchronize(Access::Submit);
         let inputs = touched(Packing::of(self.pipeline.inputs()).bytes);
-        let least = 2 * (self.change_bytes() + size_of::<Tick>() + inputs.len() + self.output_packing.bytes);
+        let least = 2 * (self.change_bytes() + size_of::<(Tick, Pace)>() + inputs.len() + self.output_packing.bytes);
         let queue_bytes = options.queue_bytes.unwrap_or((8 * least).clamp(8 << 20, MOST_QUEUE_BYTES));
         ensure!(
             (least..=MOST_QUEUE_BYTES).contains(&queue_bytes),
@@ -88,6 +89,7 @@ impl Instance {
             has_started: false,
             has_warned: false,
             tick: Tick::default(),
+            pace: Pace::default(),
             inputs,
             time_ns: None,
         }));
@@ -120,7 +122,7 @@ impl Instance {
         let Some(mut recording) = self.recording.take() else { return };
         let time_ns = recording.time_ns.unwrap_or_else(monotonic_ns);
         let change = Change {
-            tick: self.state.progress.ticks,
+            tick: self.state.ticks,
             fingerprint: self.pipeline.fingerprint(),
             guards_bytes: self.guards.json.len() as u64,
         };
@@ -141,8 +143,8 @@ impl Instance {
         self.recording = Some(recording);
     }
 
-    /// Notes the latched inputs, before any guard has touched them.
-    pub(super) fn record_latch(&mut self) {
+    /// Notes the sampled inputs, before any guard has touched them.
+    pub(super) fn record_inputs(&mut self) {
         let is_due = |recording: &Recording| {
             (recording.ticks_to_snapshot == 0 || recording.has_gap) && recording.recorder.has_room(self.change_bytes())
         };
@@ -157,10 +159,12 @@ impl Instance {
         }
     }
 
-    pub(super) fn record_verdict(&mut self, verdict: Verdict, period_ns: i64, result: Result<(), Status>) {
+    pub(super) fn record_verdict(&mut self, verdict: Verdict, pace: &Pace, result: Result<(), Status>) {
         let Some(recording) = &mut self.recording else { return };
         let status = Status::code(result);
-        recording.tick = Tick { number: self.state.progress.ticks, period_ns, status, ..Tick::default() };
+        recording.tick =
+            Tick { number: self.state.ticks, period_ns: pace.period_ns, status, has_outputs: 1, ..Tick::default() };
+        recording.pace = *pace;
         if let Verdict::Refused(breach) = verdict
             && matches!(breach.cause, Cause::UnboundInput | Cause::StaleInput | Cause::StaleOutput | Cause::Deadline)
         {
@@ -170,19 +174,33 @@ impl Instance {
         }
     }
 
-    /// Queues the tick that has just been concluded.
+    pub(super) fn record_withheld(&mut self) {
+        if let Some(recording) = &mut self.recording {
+            recording.tick.has_outputs = 0;
+        }
+    }
+
+    /// Queues the last tick, once its outputs have been released or withheld.
     pub(crate) fn record_tick(&mut self, latch_ns: i64, timing: Timing) {
         // After a gap, ticks must not take the room of the snapshot that makes them replayable.
         let yields =
             self.recording.as_deref().is_some_and(|it| it.has_gap && it.recorder.could_hold(self.change_bytes()));
         let Some(recording) = &mut self.recording else { return };
-        let tick = Tick { timing, has_outputs: self.state.progress.is_ready.into(), ..recording.tick };
-        let parts = [bytemuck::bytes_of(&tick), &recording.inputs, &self.state.outputs];
-        let body_bytes = parts.iter().map(|part| part.len()).sum();
+        let (state, guards) = (&self.state, &self.guards);
+        let is_safe = |output: usize| state.interlock.fault.is_some() && guards.has_safe_values[output];
+        let are_ready = (0..state.ports.len()).all(|output| is_safe(output) || state.ports[output].is_ready != 0);
+        let tick = Tick { timing, has_outputs: recording.tick.has_outputs & u16::from(are_ready), ..recording.tick };
+        let parts = [bytemuck::bytes_of(&tick), &recording.inputs, &state.outputs, bytemuck::bytes_of(&recording.pace)];
         let is_queued = if yields {
             recording.recorder.skip()
         } else {
-            recording.recorder.push(Kind::Tick, latch_ns, body_bytes, |put| parts.into_iter().for_each(put))
+            recording.recorder.push(Kind::Tick, latch_ns, parts.iter().map(|part| part.len()).sum(), |put| {
+                parts[..2].iter().for_each(|part| put(part));
+                for (output, range) in self.output_packing.ranges.iter().enumerate() {
+                    put(&(if is_safe(output) { &guards.safe_values } else { &state.outputs })[range.clone()]);
+                }
+                put(parts[3]);
+            })
         };
         recording.ticks_to_snapshot = recording.ticks_to_snapshot.saturating_sub(1);
         recording.has_gap |= !is_queued;

@@ -1,15 +1,20 @@
 //! An instance's whole state as bytes: a header, the buffers, and a CRC-32 of both.
+//!
+//! The buffers are the outputs, the blends' origin, the last good inputs, and the machine's memory. Format 2 adds,
+//! before that memory, how far the chunk has played, each output's state, and the carry.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Instance;
 use super::fault::{Cause, Fault};
-use super::state::Progress;
+use super::interlock::{Freshness, Interlock, Origin, Safety};
+use super::state::{OutputState, State};
+use super::{Access, Instance, Rows};
 use crate::error::{Status, require};
+use crate::float_mode::StandardMode;
 use crate::telemetry::record::Kind;
 
 const MAGIC: [u8; 8] = *b"SPINALSS";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 
 /// Little-endian, as every processor that Spinal runs on is.
@@ -28,15 +33,31 @@ struct Header {
     fault_port: i64,
     fault_element: i64,
     fault_value: f64,
-    flags: [u8; 8],
+    /// Format 1 only: whether there are outputs, whether any have left, and whether the origin holds anything.
+    old_flags: [u8; 3],
+    has_accepted: u8,
+    needs_reset: u8,
+    /// From format 2 on. An `Origin` or 0, and a `Safety`.
+    next_blend: u8,
+    safety: u8,
+    is_playing: u8,
 }
 
 impl Header {
-    fn new(fingerprint: [u8; 32], progress: &Progress) -> Self {
-        let &Progress { ticks, blended_ns, is_ready, has_left, has_origin, has_accepted, fault } = progress;
-        let needs_reset = fault.is_some_and(|fault| fault.needs_reset);
-        let flags = [is_ready, has_left, has_origin, has_accepted, needs_reset, false, false, false].map(u8::from);
-        let header = Self { magic: MAGIC, version: VERSION, fingerprint, ticks, blended_ns, flags, ..Self::zeroed() };
+    fn new(fingerprint: [u8; 32], state: &State) -> Self {
+        let Interlock { fault, blended_ns, next_blend, safety, is_playing, .. } = state.interlock;
+        let header = Self {
+            magic: MAGIC,
+            version: VERSION,
+            fingerprint,
+            ticks: state.ticks,
+            blended_ns,
+            has_accepted: state.has_accepted.into(),
+            next_blend: next_blend.map_or(0, |origin| origin as u8),
+            safety: safety as u8,
+            is_playing: is_playing.into(),
+            ..Self::zeroed()
+        };
         let index = |index: Option<usize>| index.map_or(-1, |index| index as i64);
         fault.map_or(header, |fault| Self {
             fault_cause: fault.cause as i32,
@@ -44,29 +65,46 @@ impl Header {
             fault_port: index(fault.port),
             fault_element: index(fault.element),
             fault_value: fault.value,
+            needs_reset: fault.needs_reset.into(),
             ..header
         })
     }
 
-    fn progress(&self) -> Progress {
-        let [is_ready, has_left, has_origin, has_accepted, needs_reset, ..] = self.flags.map(|flag| flag != 0);
+    fn interlock(&self) -> Interlock {
         let fault = Cause::from_code(self.fault_cause).map(|cause| Fault {
             cause,
             tick: self.fault_tick,
             port: self.fault_port.try_into().ok(),
             element: self.fault_element.try_into().ok(),
             value: self.fault_value,
-            needs_reset,
+            needs_reset: self.needs_reset != 0,
         });
-        Progress { ticks: self.ticks, blended_ns: self.blended_ns, is_ready, has_left, has_origin, has_accepted, fault }
+        let origins = [Origin::LastLeft, Origin::Measured, Origin::Pose];
+        let next_blend = origins.into_iter().find(|&origin| origin as u8 == self.next_blend);
+        Interlock {
+            fault,
+            freshness: if next_blend.is_some() { Freshness::Awaited } else { Freshness::Fresh },
+            // The safe values that are now in force may be others.
+            safety: if self.safety == Safety::Normal as u8 { Safety::Normal } else { Safety::Returning },
+            next_blend,
+            blended_ns: self.blended_ns,
+            is_playing: self.is_playing != 0,
+            ..Interlock::NEW
+        }
     }
 }
 
 impl Instance {
     /// The bytes that [`Instance::save`] writes. They are the same for every instance of a pipeline.
     pub fn snapshot_size(&self) -> usize {
-        let buffers = self.state.outputs.len() + self.state.origin.len() + self.state.accepted.len();
-        size_of::<Header>() + buffers + self.executor.saved_bytes() + CHECKSUM_BYTES
+        self.size_of_format(VERSION)
+    }
+
+    fn size_of_format(&self, version: u32) -> usize {
+        let State { outputs, origin, accepted, ports, carry, .. } = &self.state;
+        let added = if version > 1 { size_of::<i64>() + size_of_val(&**ports) + size_of_val(&**carry) } else { 0 };
+        let buffers = outputs.len() + origin.len() + accepted.len() + added + self.executor.saved_bytes();
+        size_of::<Header>() + buffers + CHECKSUM_BYTES
     }
 
     /// Saves the whole state: feedback, the segments' memory, the last outputs, the blends' progress and any fault.
@@ -83,30 +121,34 @@ impl Instance {
     }
 
     pub(super) fn save_in_parts(&mut self, mut put: impl FnMut(&[u8])) {
-        self.settle();
         let mut checksum = crc32fast::Hasher::new();
         let mut put_checked = |part: &[u8]| {
             checksum.update(part);
             put(part);
         };
-        put_checked(bytemuck::bytes_of(&Header::new(self.pipeline.fingerprint(), &self.state.progress)));
-        [&self.state.outputs, &self.state.origin, &self.state.accepted].into_iter().for_each(|part| put_checked(part));
+        let fingerprint = self.pipeline.fingerprint();
+        let state = self.synchronize(Access::Write);
+        put_checked(bytemuck::bytes_of(&Header::new(fingerprint, state)));
+        [&state.outputs, &state.origin, &state.accepted].into_iter().for_each(|part| put_checked(part));
+        put_checked(bytemuck::bytes_of(&state.interlock.played_ns));
+        put_checked(bytemuck::cast_slice(&state.ports));
+        put_checked(bytemuck::cast_slice(&state.carry));
         self.executor.save(&mut put_checked);
         put(&checksum.finalize().to_le_bytes());
     }
 
-    /// Returns to a saved state. A snapshot that is damaged, or from another pipeline, changes nothing. Real-time.
+    /// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is
+    /// damaged, or from another pipeline, changes nothing. Real-time.
     pub fn restore(&mut self, snapshot: &[u8]) -> Result<(), Status> {
-        let (size, message) = (self.snapshot_size(), &mut self.message);
         let is_snapshot = snapshot.len() >= size_of::<Header>() && snapshot.starts_with(&MAGIC);
-        require!(is_snapshot, message, InvalidFile, "these bytes are not a snapshot");
+        require!(is_snapshot, self.message, InvalidFile, "these bytes are not a snapshot");
         let header: Header = bytemuck::pod_read_unaligned(&snapshot[..size_of::<Header>()]);
-        let version = header.version;
+        let (version, size, message) = (header.version, self.size_of_format(header.version), &mut self.message);
         require!(
-            version == VERSION,
+            (1..=VERSION).contains(&version),
             message,
             Unsupported,
-            "the snapshot has format {version}; this Spinal reads {VERSION}"
+            "the snapshot has format {version}; this Spinal reads 1 to {VERSION}"
         );
         require!(
             header.fingerprint == self.pipeline.fingerprint(),
@@ -124,18 +166,59 @@ impl Instance {
         let (checked, checksum) = snapshot[..size].split_at(size - CHECKSUM_BYTES);
         require!(crc32fast::hash(checked).to_le_bytes() == checksum, message, InvalidFile, "the snapshot is damaged");
 
-        self.settle();
         let mut start = size_of::<Header>();
         let mut fill = |part: &mut [u8]| {
             part.copy_from_slice(&checked[start..][..part.len()]);
             start += part.len();
         };
-        [&mut self.state.outputs, &mut self.state.origin, &mut self.state.accepted]
-            .into_iter()
-            .for_each(|part| fill(part));
+        let state = self.synchronize(Access::Write);
+        (state.interlock, state.ticks, state.has_accepted) =
+            (header.interlock(), header.ticks, header.has_accepted != 0);
+        [&mut state.outputs, &mut state.origin, &mut state.accepted].into_iter().for_each(|part| fill(part));
+        if version > 1 {
+            fill(bytemuck::bytes_of_mut(&mut state.interlock.played_ns));
+            fill(bytemuck::cast_slice_mut(&mut state.ports));
+            fill(bytemuck::cast_slice_mut(&mut state.carry));
+        } else {
+            self.migrate_format_1(header.old_flags.map(|flag| flag != 0));
+        }
         self.executor.restore(&mut fill);
-        self.state.progress = header.progress();
         self.record_change(Kind::Restore);
+        self.notice_trip();
         self.require_device()
+    }
+
+    /// In format 1 a blend went by the guards in force: it started from their pose, or else from the row of the origin
+    /// that one period reaches.
+    fn migrate_format_1(&mut self, [is_ready, has_left, has_origin]: [bool; 3]) {
+        let (period_ns, _mode) = (self.usual_pace().period_ns as f64, StandardMode::enter());
+        let State { interlock, ports, origin, .. } = &mut self.state;
+        if interlock.fault.is_some() {
+            interlock.safety = Safety::Returning;
+        }
+        if interlock.blended_ns == 0 {
+            (interlock.next_blend, interlock.freshness) = (Some(Origin::Pose), Freshness::Awaited);
+        }
+        for (output, (port, guards)) in self.pipeline.outputs().iter().zip(&self.guards.settings.outputs).enumerate() {
+            let (blend_ns, origin) = (guards.blend_ns(has_origin), &mut origin[self.output_packing.range(output)]);
+            ports[output] =
+                OutputState { blend_ns, is_ready: is_ready.into(), has_left: has_left.into(), has_new_pose: 0 };
+            for element in 0..port.element_count() {
+                let in_force = Rows::of(port).map_or(element, |rows| {
+                    let row = ((period_ns / rows.period_ns().unwrap_or(period_ns) - 1e-6) as usize).min(rows.count - 1);
+                    element - element / rows.stride % rows.count * rows.stride + row * rows.stride
+                });
+                let start = guards.pose().map_or_else(|| port.dtype.get(origin, in_force), |pose| pose[element].0);
+                port.dtype.put(origin, element, start);
+            }
+        }
+        self.forget_what_format_1_lacks();
+    }
+
+    /// Its rates carried no rounding over, and its chunks played for one period from tick to tick.
+    pub(crate) fn forget_what_format_1_lacks(&mut self) {
+        let state = self.synchronize(Access::Write);
+        state.carry.fill(0.0);
+        (state.interlock.played_ns, state.interlock.is_playing) = (0, true);
     }
 }

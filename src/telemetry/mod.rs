@@ -6,6 +6,7 @@ mod plots;
 pub(crate) mod record;
 mod recorder;
 
+use bytemuck::Pod;
 pub(crate) use events::{Collector, Events, RETIRED_TENSORS};
 pub use histogram::Distribution;
 pub(crate) use histogram::{Counter, Histogram};
@@ -23,8 +24,8 @@ pub(crate) fn monotonic_ns() -> i64 {
 }
 
 /// A zeroed buffer whose pages are already mapped, so that its first use takes no page fault.
-pub(crate) fn touched(bytes: usize) -> Box<[u8]> {
-    let mut buffer = vec![1; bytes].into_boxed_slice();
-    std::hint::black_box(&mut buffer).fill(0);
+pub(crate) fn touched<T: Pod>(length: usize) -> Box<[T]> {
+    let mut buffer = bytemuck::zeroed_slice_box(length);
+    bytemuck::fill_zeroes(std::hint::black_box(&mut buffer[..]));
     buffer
 }

@@ -6,7 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytemuck::{Pod, Zeroable};
 
 /// The format of the records and topics.
-pub const VERSION: &str = "1";
+pub const VERSION: &str = "2";
+/// Its ticks have no pace, and its snapshots are of their own format 1.
+pub const FIRST_VERSION: &str = "1";
 /// The name of the MCAP metadata record that holds `format`, `spinal` and `processor`.
 pub const METADATA: &str = "spinal";
 pub const TOPIC: &str = "/spinal/replay";
@@ -14,8 +16,8 @@ pub const TOPIC: &str = "/spinal/replay";
 const OPENING: &str = r#"{"record":""#;
 const CLOSING: &str = r#""}"#;
 
-/// What a record is about. A tick's body is a [`Tick`], its packed inputs and its packed outputs. Every other body is
-/// a [`Change`], the guard settings as JSON, and a snapshot: the state after the change.
+/// What a record is about. A tick's body is a [`Tick`], its packed inputs and outputs, and its pace. Every other body
+/// is a [`Change`], the guard settings as JSON, and a snapshot: the state after the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Tick,
@@ -29,12 +31,15 @@ pub enum Kind {
     Swap,
     Pause,
     Resume,
+    Stale,
 }
 
 impl Kind {
     pub fn name(code: u64) -> &'static str {
-        let names =
-            ["tick", "start", "snapshot", "guards", "reset", "restore", "clear", "trip", "swap", "pause", "resume"];
+        let names = [
+            "tick", "start", "snapshot", "guards", "reset", "restore", "clear", "trip", "swap", "pause", "resume",
+            "stale",
+        ];
         names.get(code as usize).unwrap_or(&"unknown")
     }
 }
@@ -68,6 +73,7 @@ pub struct Tick {
     pub imposed_cause: i32,
     pub imposed_port: i32,
     pub imposed_latches: u16,
+    /// 0 before there are outputs, and for a good tick whose outputs were withheld.
     pub has_outputs: u16,
 }
 

@@ -103,10 +103,8 @@ impl Verification {
             self.failure = Some(instance.message().to_owned());
             return;
         }
-        let Some(mut outputs) = instance.outputs() else { return };
         for (output, port) in instance.pipeline().outputs().iter().enumerate() {
-            let (dtype, actual);
-            (dtype, (actual, outputs)) = (port.dtype, outputs.split_at(port.byte_count()));
+            let (dtype, actual) = (port.dtype, instance.output(output).unwrap_or_default());
             let pairs =
                 actual.chunks_exact(dtype.size()).zip(expected(output).unwrap_or_default().chunks_exact(dtype.size()));
             for (element, (got_bytes, want_bytes)) in pairs.enumerate() {

@@ -10,7 +10,7 @@ use mcap::sans_io::linear_reader::{LinearReadEvent, LinearReader, LinearReaderOp
 
 use super::compare::{Tolerance, Verification};
 use crate::error::{Context, Error, Result, Status, bail, ensure, error};
-use crate::instance::{Action, ActiveGuards, Breach, Cause, Instance, Packing, Verdict};
+use crate::instance::{Action, ActiveGuards, Breach, Cause, Instance, Pace, Packing, Verdict};
 use crate::pipeline::Pipeline;
 use crate::telemetry::record::{self, Change, Header, Kind, Tick};
 
@@ -59,6 +59,7 @@ struct Replay {
     tolerance: Option<Tolerance>,
     report: Verification,
     has_format: bool,
+    has_pace: bool,
     channel: Option<u16>,
     next_sequence: u64,
     /// Whether the instance is in the state that the next recorded tick started from.
@@ -77,6 +78,7 @@ impl Replay {
             tolerance,
             report: Verification::default(),
             has_format: false,
+            has_pace: true,
             channel: None,
             next_sequence: 0,
             is_in_step: false,
@@ -92,11 +94,12 @@ impl Replay {
                 let value = |key| entry.metadata.get(key).map_or("", String::as_str);
                 let (format, known) = (value("format"), record::VERSION);
                 ensure!(
-                    format == known,
+                    [record::FIRST_VERSION, known].contains(&format),
                     Unsupported,
-                    "the recording has format {format:?}, and this Spinal reads {known}"
+                    "the recording has format {format:?}, and this Spinal reads 1 to {known}"
                 );
                 self.has_format = true;
+                self.has_pace = format != record::FIRST_VERSION;
                 for (key, ours) in record::origin().into_iter().filter(|(key, ours)| value(key) != ours) {
                     let note = format!("recorded with {key} {:?}, not {ours:?}: a tolerance may be needed", value(key));
                     self.report.notes.push(note);
@@ -128,21 +131,27 @@ impl Replay {
             self.is_in_step = change.fingerprint == self.instance.pipeline().fingerprint();
             self.has_other_pipeline |= !self.is_in_step;
             if self.is_in_step {
-                self.instance.exchange_guards(&mut ActiveGuards::from_json(guards, self.instance.pipeline())?);
+                self.instance.exchange_guards(&mut ActiveGuards::from_json(guards, self.instance.pipeline())?, true);
                 self.instance.restore(snapshot).map_err(|status| Error::new(status, self.instance.message()))?;
             }
         } else if self.is_in_step {
             let (tick, ports) = record::split::<Tick>(body).ok_or_else(short)?;
-            ensure!(ports.len() == self.inputs.bytes + self.outputs.bytes, InvalidFile, "a tick has other ports");
-            let (inputs, outputs) = ports.split_at(self.inputs.bytes);
-            self.tick(&tick, inputs, outputs);
+            let size = self.inputs.bytes + self.outputs.bytes + if self.has_pace { size_of::<Pace>() } else { 0 };
+            ensure!(ports.len() == size, InvalidFile, "a tick has other ports");
+            let (inputs, rest) = ports.split_at(self.inputs.bytes);
+            let (outputs, pace) = rest.split_at(self.outputs.bytes);
+            let pace = record::split::<Pace>(pace).map(|(pace, _)| pace).unwrap_or_else(|| {
+                self.instance.forget_what_format_1_lacks();
+                Pace::stepped(tick.period_ns, tick.period_ns)
+            });
+            self.tick(&tick, &pace, inputs, outputs);
         } else {
             self.skipped_ticks += 1;
         }
         Ok(())
     }
 
-    fn tick(&mut self, tick: &Tick, inputs: &[u8], outputs: &[u8]) {
+    fn tick(&mut self, tick: &Tick, pace: &Pace, inputs: &[u8], outputs: &[u8]) {
         for (input, range) in self.inputs.ranges.iter().enumerate() {
             self.instance.write_bytes(input, &inputs[range.clone()]);
         }
@@ -150,9 +159,13 @@ impl Replay {
         let port = tick.imposed_port.try_into().ok();
         let imposed = Cause::from_code(tick.imposed_cause).map(|cause| Breach { port, ..Breach::new(cause, action) });
         // Lateness is found only after the computation.
-        let objection = imposed.filter(|breach| !matches!(breach.cause, Cause::Deadline | Cause::StaleOutput));
-        let verdict = self.instance.begin(0, objection);
-        let result = self.instance.conclude(imposed.map_or(verdict, Verdict::Refused), tick.period_ns);
+        let early = imposed.filter(|breach| !matches!(breach.cause, Cause::Deadline | Cause::StaleOutput));
+        let sampled = self.instance.sample(0, false);
+        let verdict = self.instance.compute(early.map_or(sampled, Err));
+        let result = self.instance.conclude(imposed.map_or(verdict, Verdict::Refused), pace);
+        if result.is_ok() {
+            if tick.has_outputs != 0 { self.instance.release() } else { self.instance.withhold() }
+        }
 
         if Status::code(result) != tick.status {
             let ours = if result.is_ok() { "success" } else { self.instance.message() };

@@ -41,7 +41,7 @@ impl Rig {
     pub fn wait(&mut self, milliseconds: u64) -> (Result<(), Status>, f32) {
         self.control.advance(ms(milliseconds)).unwrap();
         let (status, mut target) = (self.reader.read().status, [f32::NAN; 3]);
-        assert_eq!(self.reader.get(TARGET, &mut target).is_ok(), status != Err(Status::NotReady));
+        assert!(self.reader.get(TARGET, &mut target).is_ok() || self.reader.read().sequence == 0);
         (status, target[0])
     }
 
@@ -362,7 +362,9 @@ impl Callbacks for Counting {
 fn it_runs_on_the_callers_thread_or_its_own_and_warming_changes_no_state() {
     let (sender, releases) = mpsc::channel();
     let options = LoopOptions::new().period(ms(2)).lead(ms(1)).latency(ms(2));
-    let control = Loop::with_callbacks(instance(&plain()), &options, Counting(sender)).unwrap();
+    // On a busy machine, outputs could otherwise grow stale before their release.
+    let robot = guarded(|guards| Ok(guards.max_output_age(ms(0), Action::Off)));
+    let control = Loop::with_callbacks(robot, &options, Counting(sender)).unwrap();
     control.run().unwrap();
     control.start().unwrap();
     for (tick, (reading, total, thread)) in (0..20).zip(releases) {

@@ -84,10 +84,14 @@ fn a_blend_starts_again_after_a_reset_and_a_clear() {
 }
 
 #[test]
-fn a_blend_without_a_pose_starts_from_the_safe_values() {
+fn a_blend_without_a_pose_starts_from_the_safe_values_only_if_they_left() {
     let mut robot = guarded(|guards| guards.blend(TARGET, ms(40), None)?.safe_values(TARGET, Some(All(-4.0))));
     assert_eq!(target(&mut robot, [4.0; 3]), [4.0; 3]);
     robot.trip();
+    robot.clear().unwrap();
+    assert_eq!([(); 2].map(|()| target(&mut robot, [8.0; 3])[0]), [6.0, 8.0]);
+    robot.trip();
+    assert_eq!(read(&mut robot, TARGET), [-4.0; 3]);
     robot.clear().unwrap();
     assert_eq!([(); 2].map(|()| target(&mut robot, [4.0; 3])[0]), [0.0, 4.0]);
 }
@@ -164,11 +168,12 @@ fn each_guard_skips_and_holds_or_latches_and_goes_safe() {
 }
 
 #[test]
-fn safe_values_wait_for_the_first_good_tick() {
+fn safe_values_leave_before_the_first_good_tick() {
     let mut robot = guarded(|guards| guards.safe_values(TARGET, Some(All(1.0))));
     robot.trip();
     assert_eq!(tick(&mut robot, [0.0; 3]), Err(Status::Faulted));
-    assert_eq!(robot.read(TARGET, &mut [0f32; 3]), Err(Status::NotReady));
+    assert_eq!(read(&mut robot, TARGET), [1.0; 3]);
+    assert_eq!(robot.read(TOTAL, &mut [0f32; 3]), Err(Status::NotReady));
 }
 
 #[test]

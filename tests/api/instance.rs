@@ -38,10 +38,10 @@ fn no_kind_of_failed_tick_changes_feedback_or_outputs() {
     let mut robot =
         guarded(|guards| guards.limits(TARGET, Values::All(-100.0), Values::All(f64::INFINITY), Action::Skip));
     tick(&mut robot, [1.0, 2.0, 3e38]).unwrap();
-    // Byte 48 starts the count of ticks, and the checksum comes last.
+    // All but the count of ticks, how far the chunk has played, and the checksum.
     let state = |robot: &mut Instance| {
         let bytes = snapshot(robot);
-        [&bytes[..48], &bytes[56..bytes.len() - 4]].concat()
+        [&bytes[..48], &bytes[56..280], &bytes[288..bytes.len() - 4]].concat()
     };
     let before = state(&mut robot);
     for (position, gain, index, status, text) in [
@@ -138,7 +138,7 @@ fn a_snapshot_that_is_foreign_newer_or_damaged_changes_nothing() {
     let now = snapshot(&mut robot);
     assert_eq!(robot.restore(&snapshot(&mut instance(&doubled()))), Err(Status::InvalidArgument));
     assert_says(robot.message(), "another pipeline");
-    assert_eq!(robot.restore(&[&saved[..8], &[2], &saved[9..]].concat()), Err(Status::Unsupported));
+    assert_eq!(robot.restore(&[&saved[..8], &[3], &saved[9..]].concat()), Err(Status::Unsupported));
     for place in 0..saved.len() {
         let mut flipped = saved.clone();
         flipped[place] ^= 16;

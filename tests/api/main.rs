@@ -10,6 +10,9 @@ mod common;
 mod control;
 mod guards;
 mod instance;
+#[path = "../model/mod.rs"]
+mod model;
 mod probe;
 mod recording;
+mod rules;
 mod tensors;

@@ -28,6 +28,10 @@ pub fn doubled() -> Pipeline {
     Pipeline::load(data("probe/doubled")).unwrap()
 }
 
+pub fn relay() -> Pipeline {
+    Pipeline::load(data("probe/relay")).unwrap()
+}
+
 /// An instance with a gain of 1 and an index of 0.
 pub fn instance(pipeline: &Pipeline) -> Instance {
     let mut instance = Instance::new(pipeline).unwrap();

@@ -89,7 +89,8 @@ fn one_changed_bit_is_a_mismatch() {
         if sequence == 3 {
             let mut record = BASE64_STANDARD.decode(&message[11..message.len() - 2]).unwrap();
             record.truncate(record.len() - 4);
-            *record.iter_mut().nth_back(3).unwrap() ^= 1;
+            // The last output's last element comes just before the tick's pace.
+            *record.iter_mut().nth_back(32 + 3).unwrap() ^= 1;
             record.extend(crc32fast::hash(&record).to_le_bytes());
             *message = format!(r#"{{"record":"{}"}}"#, BASE64_STANDARD.encode(record)).into();
         }

@@ -133,14 +133,14 @@ static void in_lock_step(void) {
     OK(spinal_reader_get_fault(reader, &fault));
     CHECK(fault.cause == SPINAL_CAUSE_TRIPPED);
     OK(spinal_loop_advance(loop, 100 * MS));
-    EXPECT(SPINAL_STALE, spinal_reader_read(reader));
+    EXPECT(SPINAL_FAULTED, spinal_reader_read(reader));
     OK(spinal_loop_get_statistics(loop, &statistics));
     CHECK(allocator_calls == 0);
 
     // Both ends outlive the loop.
     spinal_loop_free(loop);
     OK(spinal_writer_commit(writer, SPINAL_NOW, NULL));
-    EXPECT(SPINAL_STALE, spinal_reader_read(reader));
+    EXPECT(SPINAL_FAULTED, spinal_reader_read(reader));
     spinal_writer_free(writer);
     spinal_reader_free(reader);
 }

@@ -84,6 +84,17 @@ fn random_histories_match_the_cpu_bit_for_bit() {
     assert_says(all, &[&causes[..], &["Unbound", "NotReady", "Ok(())"]].concat());
 }
 
+#[test]
+fn random_sequences_keep_the_rules_and_match_the_cpu_bit_for_bit() {
+    let cuda = driver::start();
+    let pipelines = BOTH.map(|device| load("probe/relay", device));
+    for seed in model::seeds(150) {
+        cuda.seed(seed);
+        let [on_gpu, on_cpu] = pipelines.each_ref().map(|pipeline| model::run(pipeline, seed, false).digest);
+        assert_eq!(on_gpu, on_cpu, "seed {seed}");
+    }
+}
+
 fn hazards(device: Device) -> Instance {
     let mut instance =
         Instance::new(&LoadOptions::new().device(device).loop_budget(100_000).load("tests/data/warp_hazards").unwrap())

@@ -9,6 +9,9 @@ mod common;
 mod driver;
 mod faults;
 mod guards;
+#[path = "../model/mod.rs"]
+#[allow(dead_code, reason = "the other test program uses the rest")]
+mod model;
 mod ordering;
 mod pipelines;
 mod programs;

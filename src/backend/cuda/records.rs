@@ -55,7 +55,7 @@ macro_rules! records {
 #[rustfmt::skip]
 pub enum Kind {
     Pack, Fill, Map, Instruction, Reduce, Product, Gather, Scatter,
-    Begin, Latch, Admit, Backup, Stage, Commit, Finish,
+    Begin, Sample, Admit, Backup, Stage, Commit, Finish,
     FillIndexed, Scan, Sum, Sort, RunLengths,
 }
 
@@ -78,7 +78,7 @@ pub enum FailureKind { Division, Index, Budget }
 
 // The plan's primitives.
 records! {
-    struct Step { kind: u32, /** Its position in the plan. */ label: u32, body: Array<u64, 19> }
+    struct Step { kind: u32, /** Its position in the plan. */ label: u32, body: Array<u64, 24> }
 
     /// The first failure of a tick's computation.
     struct Failure {
@@ -244,8 +244,8 @@ records! {
         memory: Pointer<u8>,
         /// Where a feedback value is committed to.
         state: Pointer<u8>,
-        /// Seconds, or zero if a row lasts a tick.
-        row_period: f64,
+        /// Zero if a row lasts a tick.
+        row_ns: f64,
         /// Its first byte among the packed ports, and its first element among all of its side's.
         packed: u32,
         first: u32,
@@ -253,31 +253,57 @@ records! {
         /// Zero unless it has a temporal axis.
         rows: u32,
         row_stride: u32,
-        padding: u32,
+        /// An input's first pair among all inputs' limits.
+        first_limit: u32,
     }
 
     struct Side { slots: Pointer<Slot>, count: u32, elements: u32 }
 
-    /// Each action is an `Action`.
-    struct PortGuards {
+    struct Limits { low: f64, high: f64 }
+
+    /// Here and below, each guard is its `Action`.
+    struct InputGuards {
+        tolerance: f64,
+        least_cosine: f64,
+        non_finite: u32,
+        limits: u32,
+        limit_count: u32,
+        unit_length: u32,
+        tilt: u32,
+        /// As in the host's `Rotation`.
+        length: u32,
+        stride: u32,
+        component_count: u32,
+        components: Array<u32, 4>,
+    }
+
+    struct OutputGuards {
         blend_ns: i64,
         non_finite: u32,
         limits: u32,
         rate: u32,
         has_pose: u32,
         has_safe_values: u32,
-        padding: u32,
+        /// The input that a blend starts from plus one, or zero.
+        measured: u32,
     }
 
-    /// `evidence` receives the value that broke a limit.
-    struct ElementGuards { low: f64, high: f64, per_second: f64, pose: f64, safe: f64, evidence: f64 }
+    /// `measured` is an element of that input. `evidence` receives the value that broke a limit.
+    struct ElementGuards { limits: Limits, per_second: f64, pose: f64, safe: f64, measured: u64, evidence: f64 }
 
-    /// The device's copy of an instance's progress, and the guards that belong to no port.
+    /// The host's struct of this name, byte for byte. So is the next.
+    struct OutputState { blend_ns: i64, is_ready: u32, has_left: u16, has_new_pose: u16 }
+
+    struct Pace { period_ns: i64, elapsed_ns: i64, delay_ns: i64, playback: u64 }
+
+    /// As much of the host's interlock as queued ticks need, and the guards that belong to no port.
     struct Progress {
         blended_ns: i64,
-        is_ready: u32,
-        has_left: u32,
-        has_origin: u32,
+        played_ns: i64,
+        /// An `Origin`, or zero.
+        next_blend: u32,
+        is_playing: u32,
+        is_returning: u32,
         has_accepted: u32,
         is_faulted: u32,
         remembers_inputs: u32,
@@ -285,7 +311,7 @@ records! {
         failed_tick: u32,
     }
 
-    /// How a tick ended. `cause` is a `Cause`, or zero if nothing objected.
+    /// How a tick ended. `cause` is a `Cause`, or zero if there was no breach.
     struct Report {
         failure: Failure,
         value: f64,
@@ -294,6 +320,8 @@ records! {
         port: u32,
         element: u32,
         is_good: u32,
+        is_behind: u32,
+        padding: u32,
         has_computed: u32,
         has_accepted: u32,
         clamps: u32,
@@ -304,7 +332,7 @@ records! {
         report: Pointer<Report>,
         /// Receives the packed outputs, unless it is null.
         outputs: Pointer<u8>,
-        period_ns: i64,
+        pace: Pace,
         computes: u32,
         commits: u32,
         /// Computes, and leaves no trace.
@@ -323,6 +351,8 @@ records! {
         input_clamps: u32,
         output_clamps: u32,
         has_segments: u32,
+        is_behind: u32,
+        padding: u32,
     }
 
     /// Where an instance keeps all of the above.
@@ -332,16 +362,22 @@ records! {
         request: Pointer<Request>,
         tick: Pointer<Tick>,
         progress: Pointer<Progress>,
-        /// The inputs', and then the outputs'.
-        port_guards: Pointer<PortGuards>,
+        ports: Pointer<OutputState>,
+        input_guards: Pointer<InputGuards>,
+        input_limits: Pointer<Limits>,
+        output_guards: Pointer<OutputGuards>,
         element_guards: Pointer<ElementGuards>,
-        /// Packed inputs: as they were latched or written, and the last that passed their guards.
-        latched: Pointer<u8>,
+        /// Packed inputs: as they were sampled or written, and the last that passed their guards.
+        sampled: Pointer<u8>,
         accepted: Pointer<u8>,
         /// Packed outputs: of this tick, as they last left, and as they were when the blends began.
         staged: Pointer<u8>,
         outputs: Pointer<u8>,
         origin: Pointer<u8>,
+        /// For each element of the outputs: of this tick, of what last left, and of what left before that.
+        staged_carry: Pointer<f32>,
+        carry: Pointer<f32>,
+        earlier_carry: Pointer<f32>,
         inputs_side: Side,
         outputs_side: Side,
         feedback_side: Side,
@@ -356,7 +392,7 @@ records! {
 impl Step {
     pub fn new<Body: Pod>(kind: Kind, body: &Body) -> Self {
         let mut step = Self { kind: kind as u32, ..Self::zeroed() };
-        const { assert!(size_of::<Body>() <= size_of::<Array<u64, 19>>()) };
+        const { assert!(size_of::<Body>() <= size_of::<Array<u64, 24>>()) };
         bytemuck::bytes_of_mut(&mut step.body)[..size_of::<Body>()].copy_from_slice(bytemuck::bytes_of(body));
         step
     }

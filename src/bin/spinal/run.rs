@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use spinal::{
-    Callbacks, Distribution, Inputs, Instance, Loop, LoopOptions, RealTimeReport, RecordOptions, Setting, Statistics,
-    Tensor,
+    Action, Callbacks, Distribution, Guards, Inputs, Instance, Loop, LoopOptions, RealTimeReport, RecordOptions,
+    Setting, Statistics, Tensor,
 };
 
 use crate::inputs::{Buffers, Otherwise, Robot, TraceFlag};
@@ -110,9 +110,11 @@ impl Pacing {
     }
 
     /// Runs a loop for so many periods, showing its progress.
-    pub fn run(&self, Robot { instance, buffers }: Robot, rate: f64, periods: u64) -> Result<LoopRun> {
+    pub fn run(&self, Robot { mut instance, buffers }: Robot, rate: f64, periods: u64) -> Result<LoopRun> {
         let feeder = Feeder { buffers, period_ns: 1e9 / rate, periods, first_latch: None };
         let period = Duration::from_secs_f64(1.0 / rate);
+        // No robot follows these outputs, and those of an overloaded loop are still worth showing.
+        instance.set_guards(Guards::new(instance.pipeline()).max_output_age(Duration::ZERO, Action::Off))?;
         let control = Loop::with_callbacks(instance, &self.options(period), feeder)?;
         for signal in [libc::SIGINT, libc::SIGTERM] {
             // SAFETY: the handler only stores to an atomic.

@@ -1,4 +1,4 @@
-//! A tick on the CPU: latch, screen, compute, shape, commit.
+//! A tick on the CPU: sample, screen, compute, shape, commit.
 
 mod shaping;
 
@@ -6,12 +6,14 @@ use std::fmt;
 use std::hint::black_box;
 use std::ops::Range;
 
-use self::shaping::Shaping;
-use super::bindings::{BindingSet, Held, Latch};
+use self::shaping::{Shaped, Shaping};
+use super::bindings::{BindingSet, Held, Sample};
 use super::fault::{Breach, Cause};
-use super::guards::{Action, Settings};
+use super::guards::{Action, ActiveGuards, Settings};
+use super::pace::Pace;
 use super::ports::{Packing, Rows};
-use super::state::State;
+use super::screening::{first_non_finite, replace_non_finite, screen};
+use super::state::{Committed, State};
 use crate::backend::cpu::Machine;
 use crate::bundle::Port;
 use crate::error::{Message, Result};
@@ -24,6 +26,7 @@ struct Slot {
     dtype: DType,
     memory: Range<usize>,
     packed: Range<usize>,
+    elements: Range<usize>,
     rows: Option<Rows>,
 }
 
@@ -44,6 +47,9 @@ pub(super) struct Executor {
     segments: Vec<Range<usize>>,
     /// The outputs of the tick in progress. A commit exchanges them with those of the [`State`].
     staged: Box<[u8]>,
+    staged_carry: Box<[f32]>,
+    /// One output with its non-finite values replaced.
+    repaired: Box<[u8]>,
     /// The segments' memory, while a dry run uses the original.
     spare: Box<[u8]>,
     /// Whether the tick in progress has changed the segments' memory, which cannot be undone.
@@ -56,10 +62,15 @@ impl Executor {
     pub fn new(pipeline: &Pipeline, machine: Machine) -> Self {
         let layout = pipeline.layout();
         let slots = |ports: &[Port], ranges: &[Range<usize>]| -> Vec<Slot> {
-            let places = ports.iter().zip(ranges.iter().cloned()).zip(Packing::of(ports).ranges);
-            places
-                .map(|((port, memory), packed)| Slot { dtype: port.dtype, memory, packed, rows: Rows::of(port) })
-                .collect()
+            let packing = Packing::of(ports);
+            let slot = |(index, port): (usize, &Port)| Slot {
+                dtype: port.dtype,
+                memory: ranges[index].clone(),
+                packed: packing.range(index),
+                elements: packing.elements(index),
+                rows: Rows::of(port),
+            };
+            ports.iter().enumerate().map(slot).collect()
         };
         let feedback =
             layout.feedback.iter().map(|f| Feedback { dtype: f.dtype, state: f.state.clone(), next: f.next.clone() });
@@ -71,6 +82,8 @@ impl Executor {
             feedback: feedback.collect(),
             segments: layout.segments.clone(),
             staged: touched(Packing::of(pipeline.outputs()).bytes),
+            staged_carry: touched(pipeline.outputs().iter().map(Port::element_count).sum()),
+            repaired: touched(pipeline.outputs().iter().map(Port::byte_count).max().unwrap_or(0)),
             spare: touched(layout.segments.iter().map(Range::len).sum()),
             segments_changed: false,
             failure: Message::default(),
@@ -89,15 +102,15 @@ impl Executor {
 
     /// Copies the bound inputs in.
     #[inline]
-    pub fn latch(&mut self, bindings: &BindingSet) -> Result<(), Breach> {
+    pub fn sample(&mut self, bindings: &BindingSet) -> Result<(), Breach> {
         let memory = self.machine.memory_mut();
         let mut unbound = None;
         for (input, ((slot, held), binding)) in self.inputs.iter().zip(&mut self.held).zip(&bindings.inputs).enumerate()
         {
-            match held.latch(binding.as_deref()) {
-                Latch::Written => {}
-                Latch::Unbound => unbound = unbound.or(Some(input)),
-                Latch::Bound(source) => source.load(&mut memory[slot.memory.clone()]).map_err(|cause| {
+            match held.sample(binding.as_deref()) {
+                Sample::Written => {}
+                Sample::Unbound => unbound = unbound.or(Some(input)),
+                Sample::Bound(source) => source.load(&mut memory[slot.memory.clone()]).map_err(|cause| {
                     cause.explain(&mut self.failure);
                     Breach::new(Cause::DeviceFault, Action::Latch)
                 })?,
@@ -106,19 +119,21 @@ impl Executor {
         unbound.map_or(Ok(()), |input| Err(Breach::unbound(input)))
     }
 
-    /// Screens the latched inputs, and runs the machine on them.
+    /// Screens the sampled inputs, and runs the machine on them.
     #[inline]
     pub fn compute(
         &mut self,
-        guards: &Settings,
+        guards: &ActiveGuards,
         state: &mut State,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
     ) -> Result<(), Breach> {
-        if !self.inputs_pass(guards) {
-            self.repair_inputs(guards, state)?;
+        let clamps = self.screen(&guards.settings, state)?;
+        if clamps > 0 {
+            state.clamps += clamps;
+            self.admit_screened(&guards.settings, state);
         }
-        state.progress.has_accepted = guards.inputs.iter().any(|guard| guard.non_finite == Action::Clamp);
-        if state.progress.has_accepted {
+        state.has_accepted = guards.falls_back;
+        if state.has_accepted {
             for slot in &self.inputs {
                 state.accepted[slot.packed.clone()].copy_from_slice(&self.machine.memory()[slot.memory.clone()]);
             }
@@ -127,36 +142,41 @@ impl Executor {
         let result = self.machine.run(log, &mut self.failure);
         self.segments_changed =
             result.as_ref().map_or_else(|failure| failure.segments_changed, |()| !self.spare.is_empty());
-        result.map_err(|_| Breach::new(Cause::FailedTick, guards.failed_tick))
+        result.map_err(|_| Breach::new(Cause::FailedTick, guards.settings.failed_tick))
     }
 
+    /// Returns how many values the guards would clamp. The inputs that need a closer look are left in `screened`.
     // Not inlined, here and in `stage`, so that warming runs the very code that a tick does.
     #[inline(never)]
-    fn inputs_pass(&self, guards: &Settings) -> bool {
-        let memory = self.machine.memory();
-        let mut inputs = self.inputs.iter().zip(&guards.inputs);
-        inputs
-            .all(|(slot, guard)| guard.non_finite == Action::Off || slot.dtype.all_finite(&memory[slot.memory.clone()]))
+    fn screen(&self, guards: &Settings, state: &mut State) -> Result<u64, Breach> {
+        let mut clamps = 0;
+        for (input, (slot, guards)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
+            let values = &self.machine.memory()[slot.memory.clone()];
+            if guards.needs_screening(slot.dtype, values) {
+                let last = state.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
+                let screened = &mut state.screened[slot.packed.clone()];
+                screened.copy_from_slice(values);
+                clamps += screen(guards, slot.dtype, screened, last).map_err(|breach| breach.port(input))?;
+            }
+        }
+        Ok(clamps)
     }
 
     #[cold]
-    fn repair_inputs(&mut self, guards: &Settings, state: &mut State) -> Result<(), Breach> {
-        for (input, (slot, guard)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
+    fn admit_screened(&mut self, guards: &Settings, state: &State) {
+        for (slot, guards) in self.inputs.iter().zip(&guards.inputs) {
             let values = &mut self.machine.memory_mut()[slot.memory.clone()];
-            if guard.non_finite != Action::Off && !slot.dtype.all_finite(values) {
-                let last = state.progress.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
-                let repaired = repair(slot.dtype, values, last, Cause::NonFiniteInput, guard.non_finite);
-                state.clamps += repaired.map_err(|breach| breach.port(input))?;
+            if guards.needs_screening(slot.dtype, values) {
+                values.copy_from_slice(&state.screened[slot.packed.clone()]);
             }
         }
-        Ok(())
     }
 
-    /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the outputs.
+    /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the pending outputs.
     #[inline]
-    pub fn commit(&mut self, guards: &Settings, state: &mut State, period_ns: i64) -> Result<(), Breach> {
-        let (clamps, state_is_finite) = self.stage(guards, state, period_ns)?;
-        state.clamps += clamps;
+    pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
+        let (shaped, state_is_finite) = self.stage(&guards.settings, state, pace)?;
+        state.clamps += shaped.clamps;
         let memory = self.machine.memory_mut();
         for feedback in &self.feedback {
             if state_is_finite {
@@ -165,32 +185,56 @@ impl Executor {
                 state.clamps += feedback.copy_finite(memory);
             }
         }
-        std::mem::swap(&mut self.staged, &mut state.outputs);
+        if guards.needs_past {
+            state.earlier_carry.copy_from_slice(&state.carry);
+            for (slot, guards) in self.outputs.iter().zip(&guards.settings.outputs) {
+                if guards.change_per_second.is_some() {
+                    state.carry[slot.elements.clone()].copy_from_slice(&self.staged_carry[slot.elements.clone()]);
+                }
+            }
+        }
+        std::mem::swap(&mut self.staged, &mut state.pending);
+        state.committed = Committed { period_ns: pace.period_ns, is_behind: shaped.is_behind };
         self.segments_changed = false;
         Ok(())
     }
 
-    /// Leaves the shaped outputs in `staged`. Returns how many values were clamped, and whether the feedback can be
-    /// taken as it is.
+    /// Leaves the shaped outputs in `staged`. Also returns whether the feedback can be taken as it is.
     #[inline(never)]
-    fn stage(&mut self, guards: &Settings, state: &State, period_ns: i64) -> Result<(u64, bool), Breach> {
+    fn stage(&mut self, guards: &Settings, state: &mut State, pace: &Pace) -> Result<(Shaped, bool), Breach> {
         let memory = self.machine.memory();
-        let mut clamps = 0;
+        let mut all = Shaped::default();
         for (output, (slot, guards)) in self.outputs.iter().zip(&guards.outputs).enumerate() {
-            let (computed, values) = (&memory[slot.memory.clone()], &mut self.staged[slot.packed.clone()]);
-            values.copy_from_slice(computed);
-            let last = || state.progress.has_left.then(|| &state.outputs[slot.packed.clone()]);
+            let (mut computed, port) = (&memory[slot.memory.clone()], state.ports[output]);
             if guards.non_finite != Action::Off && !slot.dtype.all_finite(computed) {
-                let repaired = repair(slot.dtype, values, last(), Cause::NonFiniteOutput, guards.non_finite);
-                clamps += repaired.map_err(|breach| breach.port(output))?;
+                let repaired = &mut self.repaired[..computed.len()];
+                repaired.copy_from_slice(computed);
+                let last = (port.has_left != 0).then(|| &state.outputs[slot.packed.clone()]);
+                let clamps = replace_non_finite(slot.dtype, repaired, last, Cause::NonFiniteOutput, guards.non_finite);
+                all.clamps += clamps.map_err(|breach| breach.port(output))?;
+                computed = repaired;
             }
-            if guards.shapes() {
-                let origin = state.progress.has_origin.then(|| &state.origin[slot.packed.clone()]);
-                let elapsed_ns = state.progress.blended_ns.saturating_add(period_ns);
-                let shaping =
-                    Shaping { guards, dtype: slot.dtype, rows: slot.rows, last: last(), origin, period_ns, elapsed_ns };
-                clamps += shaping.apply(values).map_err(|breach| breach.port(output))?;
+            let values = &mut self.staged[slot.packed.clone()];
+            if !guards.shapes() && port.blend_ns <= state.interlock.blended_ns {
+                values.copy_from_slice(computed);
+                continue;
             }
+            let measured = guards.measured().map(|measured| &self.inputs[measured.input]);
+            let shaping = Shaping {
+                guards,
+                dtype: slot.dtype,
+                rows: slot.rows,
+                interlock: &state.interlock,
+                port,
+                pace: *pace,
+                computed,
+                last: (&state.outputs[slot.packed.clone()], &state.carry[slot.elements.clone()]),
+                measured: measured.map(|input| (input.dtype, &memory[input.memory.clone()])),
+            };
+            let carry = &mut self.staged_carry[slot.elements.clone()];
+            let shaped = shaping.apply(values, carry, &mut state.origin[slot.packed.clone()]);
+            let shaped = shaped.map_err(|breach| breach.port(output))?;
+            all = Shaped { clamps: all.clamps + shaped.clamps, is_behind: all.is_behind || shaped.is_behind };
         }
 
         let is_bad = |feedback: &Feedback| !feedback.dtype.all_finite(&memory[feedback.next.clone()]);
@@ -200,7 +244,7 @@ impl Executor {
                 let Feedback { dtype, next, .. } = &self.feedback[index];
                 Err(first_non_finite(*dtype, &memory[next.clone()], Cause::NonFiniteState, action).port(index))
             }
-            bad => Ok((clamps, bad.is_none())),
+            bad => Ok((all, bad.is_none())),
         }
     }
 
@@ -220,11 +264,14 @@ impl Executor {
     }
 
     /// Brings the code and data of a tick into the caches, those of the guards included.
-    pub fn warm(&mut self, guards: &Settings, state: &State) {
-        black_box(self.inputs_pass(guards));
-        black_box((self.held.first().copied(), state.outputs.first().copied()));
+    pub fn warm(&mut self, guards: &Settings, state: &mut State) {
+        let _ = black_box(self.screen(guards, state));
+        black_box((self.held.first().copied(), state.outputs.first().copied(), state.pending.first().copied()));
         if self.dry_run(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
-            let _ = black_box(self.stage(guards, state, 1));
+            // A blend's first tick would write its origin, and a dry run must leave no trace.
+            let next_blend = state.interlock.next_blend.take();
+            let _ = black_box(self.stage(guards, state, &Pace::stepped(1, 1)));
+            state.interlock.next_blend = next_blend;
         }
     }
 
@@ -269,21 +316,4 @@ impl Feedback {
         }
         kept
     }
-}
-
-#[cold]
-fn first_non_finite(dtype: DType, values: &[u8], cause: Cause, action: Action) -> Breach {
-    let element = dtype.non_finite(values).next().unwrap_or_default();
-    Breach::new(cause, action).element(element, dtype.get(values, element))
-}
-
-/// Replaces non-finite values with the last good ones and counts them, if the action and the past allow it.
-#[cold]
-fn repair(dtype: DType, values: &mut [u8], last: Option<&[u8]>, cause: Cause, action: Action) -> Result<u64, Breach> {
-    let Some(last) = last.filter(|last| action == Action::Clamp && dtype.all_finite(last)) else {
-        return Err(first_non_finite(dtype, values, cause, action));
-    };
-    let pairs = values.chunks_exact_mut(dtype.size()).zip(last.chunks_exact(dtype.size()));
-    Ok(pairs.filter(|(value, _)| !dtype.all_finite(value)).map(|(value, last)| value.copy_from_slice(last)).count()
-        as u64)
 }

@@ -3,7 +3,7 @@
 //! The device screens, commits and keeps its own copy of the instance's progress, so that queued ticks obey the
 //! guards with no help from the host. Each launch takes a request from pinned memory and leaves a report there, from
 //! which the host later moves its own [`State`] on in the same way. Anything else that changes the state first waits
-//! for the device ([`Executor::hand_back`]), and is sent with the next launch.
+//! for the device ([`super::Instance::synchronize`]), and is sent with the next launch.
 
 mod device_state;
 mod profile;
@@ -23,7 +23,7 @@ use self::ring::{Job, Ring, RingSlot};
 pub(super) use self::transfers::Staging;
 use super::bindings::Held;
 use super::fault::{Breach, Cause};
-use super::guards::{Action, Settings};
+use super::guards::{Action, ActiveGuards};
 use super::state::State;
 use crate::backend::StreamOrder;
 use crate::backend::cuda::records::{Kind, Request, Transfer};
@@ -61,7 +61,7 @@ pub(super) struct Executor {
     /// Whether the host's state or guards may have changed since the device last had them.
     host_is_ahead: bool,
     outputs_are_stale: bool,
-    accepted_is_stale: bool,
+    history_is_stale: bool,
     /// The driver call that failed. There is no more work on the device after it.
     loss: Option<DriverError>,
     pub segments_changed: bool,
@@ -71,7 +71,7 @@ pub(super) struct Executor {
 /// What the device is sent if the host is ahead.
 #[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
-    pub guards: &'a Settings,
+    pub guards: &'a ActiveGuards,
     pub state: &'a State,
 }
 
@@ -89,7 +89,7 @@ enum Refusal {
 }
 
 impl Executor {
-    pub fn new(pipeline: &Pipeline, machine: Machine, guards: &Settings, state: &State) -> Result<Self> {
+    pub fn new(pipeline: &Pipeline, machine: Machine, guards: &ActiveGuards, state: &State) -> Result<Self> {
         let program = machine.program.clone();
         let ring = Ring::new(pipeline, &program.gpu)?;
         let device = DeviceState::new(pipeline, &machine, &ring)?;
@@ -107,7 +107,7 @@ impl Executor {
             transfers: vec![Transfer::zeroed(); pipeline.inputs().len() + pipeline.outputs().len() + 1],
             host_is_ahead: true,
             outputs_are_stale: false,
-            accepted_is_stale: false,
+            history_is_stale: false,
             loss: None,
             segments_changed: false,
             failure: Message::default(),
@@ -211,8 +211,8 @@ impl Executor {
     /// Makes the host's state the whole truth, which it may then change. Nothing is in flight.
     fn hand_back(&mut self, state: &mut State) {
         self.fetch_outputs(state);
-        if std::mem::take(&mut self.accepted_is_stale) {
-            self.with_queue(|this, queue| this.device.fetch_accepted(queue, state));
+        if std::mem::take(&mut self.history_is_stale) {
+            self.with_queue(|this, queue| this.device.fetch_history(queue, state));
         }
         for input in 0..self.inputs.len() {
             if self.held[input].is_written() {

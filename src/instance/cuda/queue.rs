@@ -12,7 +12,7 @@ use crate::error::{Status, require};
 use crate::instance::bindings::Held;
 use crate::instance::executor::Executor::Cuda;
 use crate::instance::fault::Cause;
-use crate::instance::{Instance, Operation};
+use crate::instance::{Access, Instance, Operation, Pace};
 use crate::tensor::Sink;
 use crate::tensor::dlpack::Managed;
 
@@ -33,7 +33,7 @@ impl Instance {
         pending.into_iter().flatten()
     }
 
-    /// Finishes the first `count` pending, if they are complete by the deadline.
+    /// Finishes the first `count` pending operations, if they are complete by the deadline.
     fn finish_pending(&mut self, count: usize, deadline: Option<Instant>) -> bool {
         let Cuda(cuda) = &mut self.executor else { return true };
         let is_complete = count == 0 || cuda.is_complete(count, deadline);
@@ -43,34 +43,20 @@ impl Instance {
         is_complete
     }
 
-    /// Waits for all that is in flight.
-    #[inline]
-    pub(in crate::instance) fn drain(&mut self) {
-        if self.is_on_gpu() {
-            self.finish_pending(self.pending().count(), None);
-        }
-    }
-
-    /// Finishes the pending that are complete.
+    /// Finishes the pending operations that are complete.
     pub(in crate::instance) fn poll(&mut self) {
         while self.pending().next().is_some() && self.finish_pending(1, Some(Instant::now())) {}
     }
 
-    /// Waits for the device and takes the state back from it, so that the host may read and change all of it.
-    pub(crate) fn settle(&mut self) {
-        self.drain();
-        if let Cuda(cuda) = &mut self.executor {
-            cuda.hand_back(&mut self.state);
+    /// The body of [`Instance::synchronize`].
+    pub(in crate::instance) fn synchronize_gpu(&mut self, access: Access) {
+        self.finish_pending(self.pending().count(), None);
+        let Cuda(cuda) = &mut self.executor else { return };
+        match access {
+            Access::Submit => {}
+            Access::Read => cuda.fetch_outputs(&mut self.state),
+            Access::Write => cuda.hand_back(&mut self.state),
         }
-    }
-
-    /// Waits for the device, and brings the host's outputs up to date.
-    #[inline]
-    pub(crate) fn fetch_outputs(&mut self) -> Result<(), Status> {
-        self.drain();
-        let Cuda(cuda) = &mut self.executor else { return Ok(()) };
-        cuda.fetch_outputs(&mut self.state);
-        self.require_device()
     }
 
     /// Fails if the instance's device has.
@@ -78,7 +64,7 @@ impl Instance {
         if !matches!(&self.executor, Cuda(cuda) if cuda.loss.is_some()) {
             return Ok(());
         }
-        self.drain();
+        self.synchronize(Access::Submit);
         if let Cuda(cuda) = &mut self.executor {
             cuda.lost();
         }
@@ -109,7 +95,9 @@ impl Instance {
     pub(in crate::instance) fn name_operation(&mut self, is_queued: bool) -> Operation {
         let (true, Cuda(cuda)) = (is_queued, &mut self.executor) else { return self.operations.complete(Ok(())) };
         let operation = self.operations.begin();
-        cuda.ring.pending.back_mut().into_iter().for_each(|pending| pending.operation = Some(operation));
+        if let Some(pending) = cuda.ring.pending.back_mut() {
+            pending.operation = Some(operation);
+        }
         operation
     }
 
@@ -134,13 +122,13 @@ impl Instance {
     ) -> Result<(), Status> {
         let Cuda(cuda) = &mut self.executor else { unreachable!("only an instance on a GPU queues work") };
         let (whose, cause, outcome) =
-            match work(cuda, Host { guards: &self.guards.settings, state: &self.state }, &self.bindings) {
+            match work(cuda, Host { guards: &self.guards, state: &self.state }, &self.bindings) {
                 Ok(()) => return Ok(()),
                 Err(Refusal::Lost) => return self.require_device(),
                 Err(Refusal::Producer(cause)) => ("producer", cause, "nothing was submitted"),
                 Err(Refusal::Consumer(cause)) => ("consumer", cause, "the work was done and waited for"),
             };
-        self.drain();
+        self.synchronize(Access::Submit);
         let text = format_args!(
             "the {whose}'s stream or event cannot be used, and {outcome}: {cause}; \
              pass live ones of the device's primary context"
@@ -148,18 +136,28 @@ impl Instance {
         Err(self.message.fail(Status::InvalidArgument, text))
     }
 
-    pub(in crate::instance) fn queue_tick(&mut self, set: usize, orderings: Orderings) -> Result<(), Status> {
-        self.queue(|cuda, host, bindings| cuda.submit(host, set, bindings.set(set), orderings))
+    pub(in crate::instance) fn queue_tick(
+        &mut self,
+        set: usize,
+        pace: &Pace,
+        orderings: Orderings,
+    ) -> Result<(), Status> {
+        self.queue(|cuda, host, bindings| cuda.submit(host, set, bindings.set(set), pace, orderings))
     }
 
     /// A tick as one launch and one wait.
-    pub(in crate::instance) fn step_on_gpu(&mut self, set: usize) -> Result<(), Status> {
-        self.drain();
-        if let Err(status) = self.queue_tick(set, UNORDERED) {
+    pub(in crate::instance) fn step_on_gpu(&mut self, set: usize, pace: &Pace) -> Result<(), Status> {
+        self.synchronize(Access::Submit);
+        if let Err(status) = self.queue_tick(set, pace, UNORDERED) {
             // What the host can still reach gets the safe values.
             return self.deliver(set, Err(status));
         }
-        self.drain();
+        self.synchronize(Access::Submit);
+        if self.has_unnoticed_trip() {
+            self.notice_trip();
+            let status = self.refuse(None);
+            return self.deliver(set, Err(status));
+        }
         self.require_device().and(self.last_result)
     }
 
@@ -195,7 +193,7 @@ impl Instance {
                     }
                 };
                 (job.packed, job.gate) =
-                    (cuda.device.output_address(output).into(), cuda.device.readiness_address().into());
+                    (cuda.device.output_address(output).into(), cuda.device.readiness_address(output).into());
                 // SAFETY: as in `queue_write`; and the slot has room for every output.
                 unsafe { cuda.gpu().exchange(queue, &job) }?;
                 Ok(Job::Read { output, sink })
@@ -209,37 +207,44 @@ impl Instance {
         let Some(PendingOperation { job, operation, slot }) = cuda.ring.pending.pop_front() else { return };
         let is_lost = cuda.lost().is_some();
         let result = match job {
-            Job::Tick { set, period_ns, breach: imposed, reports_outputs } => {
-                cuda.outputs_are_stale |= !reports_outputs;
-                let committed = match cuda.absorb(Some(slot), reports_outputs, &mut self.state) {
-                    _ if self.state.progress.fault.is_some() && !is_lost => Err(None),
+            Job::Tick { set, pace, imposed, reports_outputs } => {
+                let committed = match cuda.absorb_commit(Some(slot), &pace, reports_outputs, &mut self.state) {
+                    _ if self.state.interlock.fault.is_some() && !is_lost => Err(None),
                     Err(breach) if breach.cause == Cause::UnboundInput => Err(imposed),
                     committed => committed.map_err(Some),
                 };
-                cuda.segments_changed &= committed.is_err();
-                let (gpu, result) = (cuda.gpu().clone(), committed.map_err(|breach| self.refuse(breach)));
-                self.advance(result, period_ns);
-                // The device has written the tensors that it can reach.
-                let outputs = self.outputs();
-                let delivered = self
-                    .bindings
-                    .set(set)
-                    .deliver(&self.output_packing, outputs, result, |sink| is_lost || gpu.transfer(sink).is_none());
+                if committed.is_err() && reports_outputs && !is_lost {
+                    let held = cuda.ring.outputs(slot, 0..self.output_packing.bytes);
+                    self.state.outputs.copy_from_slice(held);
+                }
+                let (gpu, result) = (cuda.gpu().clone(), self.count_tick(committed, &pace));
+                // The device has done the same to its own state, and written the tensors that it can reach.
+                if result.is_ok() {
+                    self.release();
+                } else if self.fault().is_some() {
+                    self.state.take_safe_values(&self.guards, &self.output_packing);
+                }
+                let is_ours = |sink: &_| is_lost || gpu.transfer(sink).is_none();
+                let delivered = self.bindings.set(set).deliver(|output| self.output(output), result, is_ours);
                 delivered.map_err(|cause| self.fail_on(cause)).and(result)
             }
             Job::Write(given) => {
-                given.into_iter().for_each(|tensor| self.events.retire(tensor));
+                if let Some(tensor) = given {
+                    self.events.retire(tensor);
+                }
                 if is_lost { Err(self.lose_device()) } else { Ok(()) }
             }
             _ if is_lost => Err(self.lose_device()),
             Job::Read { output, sink } => {
-                if let Some(sink) = sink.filter(|_| self.state.progress.is_ready) {
+                if let Some(sink) = sink.filter(|_| self.state.ports[output].is_ready != 0) {
                     sink.store(cuda.ring.outputs(slot, self.output_packing.range(output)));
                 }
-                self.require_outputs()
+                self.require_output(output)
             }
             Job::Part => Ok(()),
         };
-        operation.into_iter().for_each(|operation| self.operations.finish(operation, result));
+        if let Some(operation) = operation {
+            self.operations.finish(operation, result);
+        }
     }
 }

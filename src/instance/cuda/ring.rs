@@ -7,6 +7,7 @@ use crate::backend::cuda::records::{Report, Request, Transfer};
 use crate::backend::cuda::{Call, Event, Gpu, PinnedMemory};
 use crate::instance::fault::Breach;
 use crate::instance::operations::{KEPT, Operation};
+use crate::instance::pace::Pace;
 use crate::instance::ports::Packing;
 use crate::pipeline::Pipeline;
 use crate::tensor::Sink;
@@ -19,8 +20,8 @@ const LEAST_DEPTH: usize = 4;
 /// What the host has left to do when an operation is complete.
 #[allow(clippy::large_enum_variant, reason = "a read must not allocate")]
 pub(super) enum Job {
-    /// `breach` is the host's own.
-    Tick { set: usize, period_ns: i64, breach: Option<Breach>, reports_outputs: bool },
+    /// `imposed` is a breach that the host found.
+    Tick { set: usize, pace: Pace, imposed: Option<Breach>, reports_outputs: bool },
     /// The tensor that was given, if one was.
     Write(Option<Managed>),
     /// The sink, if it is in host memory.

@@ -7,17 +7,18 @@ use super::ring::{Job, RingSlot};
 use super::{Executor, Host, Latest, Orderings, Refusal, UNORDERED};
 use crate::backend::cuda::records::{Kind, Report, Request, Transfer};
 use crate::backend::cuda::{Call, Machine, Queue, Work};
-use crate::instance::bindings::{BindingSet, Latch};
+use crate::instance::bindings::{BindingSet, Sample};
 use crate::instance::fault::{Breach, Cause};
-use crate::instance::guards::{Action, Settings};
-use crate::instance::state::State;
+use crate::instance::guards::{Action, ActiveGuards};
+use crate::instance::pace::Pace;
+use crate::instance::state::{Committed, State};
 
 /// Outputs up to this size cost nothing to send along with a report, which spares a later read its own copy.
 const ALWAYS_REPORTED_BYTES: usize = 4096;
 
 /// The steps before the plan's, and after them.
 pub(super) fn edges(device: &DeviceState, machine: &Machine) -> [Vec<Work>; 2] {
-    let mut before = device.steps(machine, &[Kind::Begin, Kind::Latch, Kind::Admit]);
+    let mut before = device.steps(machine, &[Kind::Begin, Kind::Sample, Kind::Admit]);
     before.extend(device.backups(machine, true));
     // Outputs may lie in a segment's memory, but only a tick that commits nothing puts that back.
     let mut after = device.backups(machine, false);
@@ -26,17 +27,17 @@ pub(super) fn edges(device: &DeviceState, machine: &Machine) -> [Vec<Work>; 2] {
 }
 
 impl Executor {
-    /// Notes where the next launch finds each input. Those that it cannot reach are copied now, as all are for
-    /// a recording.
-    pub fn latch(&mut self, bindings: &BindingSet, is_recorded: bool) -> Result<(), Breach> {
+    /// Notes where the next launch finds each input. Those that it cannot reach are copied now, as all are with
+    /// `on_host`.
+    pub fn sample(&mut self, bindings: &BindingSet, on_host: bool) -> Result<(), Breach> {
         self.transfers.fill(Transfer::zeroed());
         let mut unbound = None;
         for (input, binding) in bindings.inputs.iter().enumerate() {
-            match self.held[input].latch(binding.as_deref()) {
-                Latch::Written if is_recorded => self.fetch_input(input),
-                Latch::Written => {}
-                Latch::Unbound => unbound = unbound.or(Some(input)),
-                Latch::Bound(source) => match self.gpu().transfer(source).filter(|_| !is_recorded) {
+            match self.held[input].sample(binding.as_deref()) {
+                Sample::Written if on_host => self.fetch_input(input),
+                Sample::Written => {}
+                Sample::Unbound => unbound = unbound.or(Some(input)),
+                Sample::Bound(source) => match self.gpu().transfer(source).filter(|_| !on_host) {
                     Some(transfer) => (self.transfers[input], self.inputs[input].1) = (transfer, Latest::Device),
                     None => {
                         source.load(self.device.input_mut(input)).unwrap_or_else(|cause| self.abandon(cause.into()));
@@ -80,10 +81,11 @@ impl Executor {
         host: Host<'_>,
         set: usize,
         bindings: &BindingSet,
+        pace: &Pace,
         orderings: Orderings,
     ) -> Result<(), Refusal> {
         self.enqueue(host, orderings, |this, queue, slot| {
-            let breach = this.latch(bindings, false).err();
+            let imposed = this.sample(bindings, false).err();
             this.loss.map_or(Ok(()), Err)?;
             let mut reports_outputs = this.device.outputs.bytes <= ALWAYS_REPORTED_BYTES;
             for (nth, sink) in bindings.outputs.iter().chain([&bindings.status]).enumerate() {
@@ -93,15 +95,14 @@ impl Executor {
                     None => {}
                 }
             }
-            let (period_ns, imposed_cause) =
-                (host.guards.period_ns.unwrap_or(0), breach.map_or(0, |breach| breach.cause as u32));
+            let imposed_cause = imposed.map_or(0, |breach| breach.cause as u32);
             this.post(
-                Request { period_ns, computes: 1, commits: 1, imposed_cause, ..Request::zeroed() },
+                Request { pace: bytemuck::cast(*pace), computes: 1, commits: 1, imposed_cause, ..Request::zeroed() },
                 reports_outputs,
                 slot,
             );
             this.launch_tick(queue)?;
-            Ok(Job::Tick { set, period_ns, breach, reports_outputs })
+            Ok(Job::Tick { set, pace: *pace, imposed, reports_outputs })
         })
     }
 
@@ -121,18 +122,16 @@ impl Executor {
         self.ring.pending.pop_front().map(|operation| operation.slot).filter(|_| self.loss.is_none())
     }
 
-    pub fn compute(&mut self, guards: &Settings, state: &mut State) -> Result<(), Breach> {
+    pub fn compute(&mut self, guards: &ActiveGuards, state: &mut State) -> Result<(), Breach> {
         let slot =
             self.run_part(Host { guards, state }, Request { computes: 1, ..Request::zeroed() }, Self::launch_tick);
-        self.absorb(slot, false, state)
+        self.absorb(slot, state).map(drop)
     }
 
-    pub fn commit(&mut self, guards: &Settings, state: &mut State, period_ns: i64) -> Result<(), Breach> {
-        let request = Request { period_ns, commits: 1, ..Request::zeroed() };
+    pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
+        let request = Request { pace: bytemuck::cast(*pace), commits: 1, ..Request::zeroed() };
         let slot = self.run_part(Host { guards, state }, request, Self::launch_second_half);
-        self.absorb(slot, true, state)?;
-        self.segments_changed = false;
-        Ok(())
+        self.absorb_commit(slot, pace, true, state)
     }
 
     /// Computes on the inputs that the device holds, and leaves no trace in the state.
@@ -141,44 +140,56 @@ impl Executor {
         host: Host<'_>,
         launch: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
     ) -> Option<Report> {
-        // A latch that no launch followed may name tensors that are gone.
+        // A sample that no launch followed may name tensors that are gone.
         self.transfers.fill(Transfer::zeroed());
         let slot = self.run_part(host, Request { computes: 1, is_dry_run: 1, ..Request::zeroed() }, launch)?;
         Some(self.ring.report(slot))
     }
 
-    pub fn warm(&mut self, guards: &Settings, state: &State) {
+    pub fn warm(&mut self, guards: &ActiveGuards, state: &State) {
         let failure = self.failure.clone();
         self.dry_run(Host { guards, state }, Self::launch_tick);
         self.failure = failure;
     }
 
-    /// Takes a complete launch's report into the host's state, and returns its breach.
-    pub(super) fn absorb(
+    /// Takes the report of a launch that was to commit. `has_outputs` if the launch sent them along.
+    pub(super) fn absorb_commit(
         &mut self,
         slot: Option<RingSlot>,
+        pace: &Pace,
         has_outputs: bool,
         state: &mut State,
     ) -> Result<(), Breach> {
-        let (None, Some(slot)) = (self.loss, slot) else { return self.lost().map_or(Ok(()), Err) };
-        let report = self.ring.report(slot);
-        let cause = Cause::from_code(report.cause as i32);
-        if has_outputs && (state.progress.is_ready || report.is_good != 0) {
-            state.outputs.copy_from_slice(self.ring.outputs(slot, 0..state.outputs.len()));
-            self.outputs_are_stale = false;
+        let (slot, report) = self.absorb(slot, state)?;
+        if has_outputs {
+            state.pending.copy_from_slice(self.ring.outputs(slot, 0..state.pending.len()));
         }
-        (state.clamps, state.progress.has_accepted) =
-            (state.clamps + u64::from(report.clamps), report.has_accepted != 0);
-        self.accepted_is_stale = true;
+        (self.outputs_are_stale, self.segments_changed) = (!has_outputs, false);
+        state.committed = Committed { period_ns: pace.period_ns, is_behind: report.is_behind != 0 };
+        Ok(())
+    }
+
+    /// Takes a complete launch's report into the host's state, and returns it, or else its breach.
+    fn absorb(&mut self, slot: Option<RingSlot>, state: &mut State) -> Result<(RingSlot, Report), Breach> {
+        self.lost().map_or(Ok(()), Err)?;
+        let slot = slot.expect("only a lost device runs nothing");
+        let report = self.ring.report(slot);
+        (state.clamps, state.has_accepted) = (state.clamps + u64::from(report.clamps), report.has_accepted != 0);
+        self.history_is_stale = true;
         self.segments_changed =
             report.has_computed != 0 && self.machine.program.layout.segments.iter().any(|it| !it.is_empty());
 
-        let Some(cause) = cause else { return Ok(()) };
+        if report.is_good != 0 {
+            return Ok((slot, report));
+        }
+        // A fault that stands has no cause here, and the host knows it.
+        let cause = Cause::from_code(report.cause as i32).unwrap_or(Cause::Tripped);
         let breach = Breach::new(cause, if report.latches != 0 { Action::Latch } else { Action::Skip });
         if cause == Cause::FailedTick {
             self.machine.explain(&report.failure, &mut self.failure);
             return Err(breach);
         }
-        Err(breach.port(report.port as usize).element(report.element as usize, report.value))
+        let breach = breach.port(report.port as usize).element(report.element as usize, report.value);
+        Err(if cause == Cause::Tilt { breach.tilt(report.value) } else { breach })
     }
 }

@@ -114,6 +114,7 @@ impl Instance {
         // SAFETY: passed on from the caller.
         let sink = unsafe { Sink::detach(tensor, port, &[], convert, &mut self.message) }?;
         let gpu = self.gpu_for(tensor.memory())?;
+        self.give_safe_values_if_faulted();
         let remote =
             gpu.as_ref().map_or(Ok(None), |gpu| Remote::find(gpu, &sink.footprint(), port, &mut self.message))?;
         if self.is_on_gpu() {
@@ -126,7 +127,7 @@ impl Instance {
         }
         let result = self.in_order(gpu.map(|gpu| gpu as _), orderings, |this| {
             let Some((remote, staging)) =
-                remote.as_ref().zip(this.staging.0.as_ref()).filter(|_| this.state.progress.is_ready)
+                remote.as_ref().zip(this.staging.0.as_ref()).filter(|_| this.output(output).is_some())
             else {
                 return this.read_into(output, &sink);
             };

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Fram
         case Kind::Gather: gather(frame, body_of<Indexed>(step), step.label); break;
         case Kind::Scatter: scatter(frame, body_of<Indexed>(step), step.label); break;
         case Kind::Begin: begin(frame, device); break;
-        case Kind::Latch: latch(device); break;
+        case Kind::Sample: sample(device); break;
         case Kind::Admit: admit(device); break;
         case Kind::Backup: backup(body_of<Backup>(step)); break;
         case Kind::Stage: stage(device); break;

@@ -1,36 +1,11 @@
-// The edges of a tick: latch and screen the inputs; check, shape and commit the outputs.
+// The edges of a tick: sample and screen the inputs; check, shape and commit the outputs.
 //
 // No step reads what another thread writes in the same step, so each can be spread over many blocks. Only `begin`
 // and `finish` need a single block.
 #pragma once
 
+#include "screening.cuh"
 #include "shaping.cuh"
-#include "transfer.cuh"
-
-// One element among all of a side's.
-struct Element {
-    const Slot& slot;
-    u32 port, index;
-
-    __device__ static Element find(const Side& side, u32 item) {
-        u32 port = part_of(&side.slots[0], side.count, item);
-        return {side.slots[port], port, item - side.slots[port].first};
-    }
-
-    __device__ u32 size() const { return size_of(slot.dtype); }
-    __device__ Bits get(const u8* packed) const { return load_anywhere(packed + slot.packed + index * size(), size()); }
-    __device__ void put(u8* packed, Bits bits) const {
-        store_anywhere(packed + slot.packed + index * size(), size(), bits);
-    }
-    __device__ u8* in_arena() const { return slot.memory + index * size(); }
-    __device__ bool offends(Bits bits, u32 action) const {
-        return action != Action::Off && !is_finite(bits, slot.dtype);
-    }
-
-    __device__ Breach non_finite(u32 stage, Bits bits, u32 cause, u32 action) const {
-        return Breach::non_finite(stage, port, index, to_f64(bits, slot.dtype), cause, action);
-    }
-};
 
 __device__ inline const Transfer* transfers(const DeviceState& device) {
     return reinterpret_cast<const Transfer*>(device.request + 1);
@@ -49,7 +24,7 @@ __device__ inline void begin(const Frame& frame, const DeviceState& device) {
     const Request& request = *device.request;
     Breach breach = {Breach::Imposed, 0, 0, 0, request.imposed_cause, false};
     tick.cursor = (tick.cursor + 1) % device.depth;
-    tick.input_clamps = tick.output_clamps = 0;
+    tick.input_clamps = tick.output_clamps = tick.is_behind = 0;
     tick.after = NO_BREACH;
     if (request.computes) {
         tick.before = device.progress->is_faulted ? 0 : request.imposed_cause != 0 ? breach.encoded() : NO_BREACH;
@@ -57,33 +32,33 @@ __device__ inline void begin(const Frame& frame, const DeviceState& device) {
     }
 }
 
-__device__ inline void latch(const DeviceState& device) {
+__device__ inline void sample(const DeviceState& device) {
     for (u32 item = first_item(); item < device.inputs_side.elements; item += all_threads()) {
         Element input = Element::find(device.inputs_side, item);
         const Transfer& tensor = transfers(device)[input.port];
-        Bits bits = tensor.data ? read_tensor(tensor, input.index, input.slot.dtype) : input.get(device.latched);
-        input.put(device.latched, bits);
-        u32 action = device.port_guards[input.port].non_finite;
-        if (!input.offends(bits, action)) continue;
-        bool can_repair = action == Action::Clamp && device.progress->has_accepted &&
-                          !input.offends(input.get(device.accepted), action);
-        if (!can_repair)
-            input.non_finite(Breach::Port, bits, Cause::NonFiniteInput, action).raise(&device.tick->before);
+        Screening screening = {device, device.input_guards[input.port], tensor.data ? &tensor : nullptr};
+        Bits bits = screening.sample(input);
+        if (tensor.data) input.put(device.sampled, bits);
+        Screened screened = screening.screen(input, bits);
+        store(input.in_arena(), input.size(), screened.bits);
+        if (screened.breach != NO_BREACH) atomicMin(&device.tick->before, screened.breach);
+        if (screened.clamps != 0) atomicAdd(&device.tick->input_clamps, screened.clamps);
     }
 }
 
 // The steps that follow run whatever the verdict, so a refused tick gives them the last good inputs.
 __device__ inline void admit(const DeviceState& device) {
     bool is_refused = device.tick->before != NO_BREACH;
+    if (!is_refused && device.request->is_dry_run) return;
     for (u32 item = first_item(); item < device.inputs_side.elements; item += all_threads()) {
         Element input = Element::find(device.inputs_side, item);
-        Bits bits = input.get(device.latched);
-        bool is_replaced = is_refused || input.offends(bits, device.port_guards[input.port].non_finite);
-        if (is_replaced) bits = input.get(device.accepted);
-        store(input.in_arena(), input.size(), bits);
-        if (is_refused || device.request->is_dry_run) continue;
-        input.put(is_replaced ? device.latched : device.accepted, bits);
-        if (is_replaced) atomicAdd(&device.tick->input_clamps, 1);
+        if (is_refused) {
+            store(input.in_arena(), input.size(), input.get(device.accepted));
+            continue;
+        }
+        Bits bits = load(input.in_arena(), input.size());
+        input.put(device.accepted, bits);
+        if (device.tick->input_clamps != 0) input.put(device.sampled, bits);
     }
 }
 
@@ -95,16 +70,16 @@ __device__ inline void backup(const Backup& step) {
 // Limits on change hold from row to row, so the thread of a chunk's first row takes the rows below it too.
 __device__ inline void stage_output(const DeviceState& device, Element output) {
     const Slot& slot = output.slot;
-    const PortGuards& guards = device.port_guards[device.inputs_side.count + output.port];
-    Shaping shaping = {device, slot, guards, output.port};
-    u32 rows = shaping.is_needed() ? max(slot.rows, 1u) : 1;
+    const OutputGuards& guards = device.output_guards[output.port];
+    bool is_shaped = Shaping{device, output, 0}.is_needed();
+    u32 rows = is_shaped ? max(slot.rows, 1u) : 1;
     if (rows > 1 && output.index / slot.row_stride % rows != 0) return;
-    Bits above = 0;
+    Above above = {};
     for (u32 row = 0; row < rows; row++, output.index += slot.row_stride) {
         Bits bits = load(output.in_arena(), output.size());
         if (output.offends(bits, guards.non_finite)) {
             Bits last = output.get(device.outputs);
-            if (guards.non_finite != Action::Clamp || !device.progress->has_left ||
+            if (guards.non_finite != Action::Clamp || !device.ports[output.port].has_left ||
                 output.offends(last, guards.non_finite)) {
                 return output.non_finite(Breach::Port, bits, Cause::NonFiniteOutput, guards.non_finite)
                     .raise(&device.tick->after);
@@ -112,8 +87,7 @@ __device__ inline void stage_output(const DeviceState& device, Element output) {
             bits = last;
             atomicAdd(&device.tick->output_clamps, 1);
         }
-        above = shaping.is_needed() ? shaping.apply(output.index, row, bits, above) : bits;
-        output.put(device.staged, above);
+        output.put(device.staged, is_shaped ? Shaping{device, output, row}.apply(bits, above) : bits);
     }
 }
 
@@ -156,7 +130,7 @@ struct Verdict {
 __device__ inline void commit(const Frame& frame, const DeviceState& device) {
     const Request& request = *device.request;
     Verdict verdict(frame, device);
-    if (!request.commits || !(verdict.is_good || device.progress->is_ready)) return;
+    if (!request.commits) return;
     u32 outputs = device.outputs_side.elements, states = verdict.is_good ? device.feedback_side.elements : 0;
     for (u32 item = first_item(); item < outputs + states; item += all_threads()) {
         if (item >= outputs) {
@@ -167,14 +141,29 @@ __device__ inline void commit(const Frame& frame, const DeviceState& device) {
             continue;
         }
         Element output = Element::find(device.outputs_side, item);
-        u32 port = device.inputs_side.count + output.port;
-        Bits bits = output.get(verdict.is_good ? device.staged : device.outputs);
-        if (verdict.latches && device.port_guards[port].has_safe_values)
-            bits = nearest(device.element_guards[item].safe, output.slot.dtype);
+        const OutputGuards& guards = device.output_guards[output.port];
+        bool is_safe = verdict.latches && guards.has_safe_values;
+        Bits bits = is_safe ? nearest(device.element_guards[item].safe, output.slot.dtype)
+                            : output.get(verdict.is_good ? device.staged : device.outputs);
         output.put(device.outputs, bits);
+        device.earlier_carry[item] = device.carry[item];
+        if (is_safe) device.carry[item] = 0;
+        if (verdict.is_good && guards.rate != Action::Off) device.carry[item] = device.staged_carry[item];
         if (request.outputs) output.put(request.outputs, bits);
-        if (transfers(device)[port].data) write_tensor(transfers(device)[port], output.index, output.slot.dtype, bits);
+        const Transfer& tensor = transfers(device)[device.inputs_side.count + output.port];
+        if (tensor.data && (verdict.is_good || is_safe || device.ports[output.port].is_ready))
+            write_tensor(tensor, output.index, output.slot.dtype, bits);
     }
+}
+
+// The finite value that a breach is about. A refused input is judged again, since nothing of it has changed.
+__device__ inline f64 evidence(const DeviceState& device, const Breach& breach) {
+    if (breach.cause == Cause::Limit || breach.cause == Cause::Rate)
+        return device.element_guards[device.outputs_side.slots[breach.port].first + breach.element].evidence;
+    Element input = {device.inputs_side.slots[breach.port], breach.port, breach.element};
+    Screening screening = {device, device.input_guards[breach.port], nullptr};
+    return (breach.is_of_rotation() ? screening.rotation(input, input, {}) : screening.alone(input, screening.sample(input)))
+        .evidence;
 }
 
 __device__ inline Report report_of(const Frame& frame, const DeviceState& device, const Verdict& verdict) {
@@ -182,7 +171,9 @@ __device__ inline Report report_of(const Frame& frame, const DeviceState& device
     report.is_good = verdict.is_good;
     report.has_computed = verdict.has_computed;
     report.has_accepted = device.progress->has_accepted;
-    report.clamps = device.tick->input_clamps + (verdict.is_good ? device.tick->output_clamps : 0);
+    report.is_behind = device.tick->is_behind;
+    if (verdict.has_computed) report.clamps = device.tick->input_clamps;
+    if (verdict.is_good) report.clamps += device.tick->output_clamps;
     if (verdict.is_good) return report;
 
     Breach breach = Breach::decode(verdict.breach);
@@ -190,12 +181,10 @@ __device__ inline Report report_of(const Frame& frame, const DeviceState& device
     report.latches = breach.latches;
     report.port = breach.port;
     report.element = breach.element;
-    report.value =
-        breach.value == Breach::Finite
-            ? device.element_guards[device.outputs_side.slots[breach.port].first + breach.element].evidence
-        : breach.value == Breach::NotANumber ? nan("")
-        : breach.value == Breach::Positive   ? f64(INFINITY)
-                                                   : f64(-INFINITY);
+    report.value = breach.value == Breach::Finite ? evidence(device, breach)
+                   : breach.value == Breach::NotANumber ? nan("")
+                   : breach.value == Breach::Positive ? f64(INFINITY)
+                                                      : f64(-INFINITY);
     return report;
 }
 
@@ -213,8 +202,20 @@ __device__ inline void finish(const Frame& frame, const DeviceState& device) {
     const Transfer& word = transfers(device)[device.inputs_side.count + device.outputs_side.count];
     if (word.data) store_anywhere(word.data, sizeof(i32), verdict.is_good ? 0 : status_of(report.cause));
     progress.is_faulted = verdict.latches;
+    if (verdict.latches || (verdict.is_good && progress.next_blend != 0)) {
+        for (u32 output = 0; output < device.outputs_side.count; output++) {
+            const OutputGuards& guards = device.output_guards[output];
+            OutputState& port = device.ports[output];
+            if (verdict.is_good) port = {blend_duration(guards, port), true, true, false};
+            else if (guards.has_safe_values) port.is_ready = port.has_left = true;
+        }
+    }
     if (verdict.is_good) {
-        progress.blended_ns = min(progress.blended_ns + request.period_ns, LONGEST_NS);
-        progress.is_ready = progress.has_left = true;
+        progress.blended_ns = min((progress.next_blend != 0 ? 0 : progress.blended_ns) + request.pace.period_ns, LONGEST_NS);
+        progress.next_blend = progress.played_ns = 0;
+        progress.is_playing = true;
+        progress.is_returning = device.tick->is_behind;
+    } else if (progress.is_playing && request.pace.playback == Playback::Stepped) {
+        progress.played_ns = min(progress.played_ns + request.pace.elapsed_ns, LONGEST_NS);
     }
 }
