@@ -186,6 +186,12 @@ Controller controller_create(Options *options, Robot *robot) {
     return controller;
 }
 
+void controller_swap(Controller *controller) {
+    spinal_instance *instance;
+    check(spinal_instance_create(controller->pipeline, &instance));
+    check(spinal_loop_swap(controller->loop, instance, NULL));
+}
+
 void controller_free(Controller *controller) {
     spinal_reader_free(controller->drives);
     spinal_writer_free(controller->sensors);

@@ -52,6 +52,27 @@ static void send_sensors(const Options *options, Robot *robot, Controller *contr
     }
 }
 
+// Whether a time in seconds, which may be NaN, falls in the step that starts at `time_ns`.
+static bool is_due(double seconds, int64_t time_ns, int64_t step_ns) {
+    return seconds * 1e9 >= time_ns && seconds * 1e9 < time_ns + step_ns;
+}
+
+static void make_requests(const Options *options, Controller *controller, int64_t time_ns, int64_t step_ns) {
+    spinal_loop *loop = controller->loop;
+    if (is_due(options->pause, time_ns, step_ns)) check(spinal_loop_request(loop, SPINAL_REQUEST_PAUSE, NULL));
+    if (is_due(options->resume, time_ns, step_ns)) check(spinal_loop_request(loop, SPINAL_REQUEST_RESUME, NULL));
+    if (is_due(options->swap, time_ns, step_ns)) controller_swap(controller);
+}
+
+// Takes the latest outputs. Once a tick has succeeded they are new or held, whatever their status.
+static bool read_drives(Controller *controller) {
+    spinal_reading reading;
+    spinal_reader_read(controller->drives);
+    check(spinal_reading_init(&reading, sizeof reading));
+    check(spinal_reader_get_reading(controller->drives, &reading));
+    return reading.sequence > 0;
+}
+
 static void sleep_until(int64_t time_ns) {
     struct timespec until = {.tv_sec = time_ns / 1000000000, .tv_nsec = time_ns % 1000000000};
     while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) continue;
@@ -78,11 +99,10 @@ static Outcome simulate(const Options *options, Robot *robot, Controller *contro
     check(spinal_loop_now(controller->loop, &start_ns));
     for (time_ns = 0; time_ns < end_ns && !outcome.has_fallen; time_ns += step_ns) {
         send_sensors(options, robot, controller, &faults, time_ns);
+        make_requests(options, controller, time_ns, step_ns);
         // In lock-step, a tick that is due at this instant runs now.
         if (!options->real_time) check(spinal_loop_advance(controller->loop, 0));
-        // With any other status the outputs are new or held, and the drives follow them.
-        bool has_command = spinal_reader_read(controller->drives) != SPINAL_NOT_READY;
-        robot_step(robot, has_command ? delay(&line, controller->command) : NULL);
+        robot_step(robot, read_drives(controller) ? delay(&line, controller->command) : NULL);
 
         outcome.lowest = fmin(outcome.lowest, base[2]);
         outcome.has_fallen = !(base[2] >= min_height) || robot->data->warning[mjWARN_BADQACC].number;

@@ -23,6 +23,11 @@ static const char USAGE[] =
     "  --base NAME         the body to watch [the one with a free joint, or else the highest]\n"
     "  --min-height M      the height below which it has fallen [60% of that at the start]\n"
     "\n"
+    "Requests to make, each at a simulated time in seconds:\n"
+    "  --pause S           pause the loop: the drives hold the last targets\n"
+    "  --resume S          resume it\n"
+    "  --swap S            swap in a new instance of the pipeline\n"
+    "\n"
     "Faults to inject:\n"
     "  --delay-ms MS       commands reach the drives this much later\n"
     "  --dropouts SHARE    the share of periods, from 0 to 1, in which no sensor data arrives\n"
@@ -68,8 +73,8 @@ static void parse_command(const char *text, double command[3]) {
 }
 
 Options parse_options(int argc, char **argv) {
-    Options options = {
-        .scene = RIG_FOLDER "/cart_pole.xml", .pipeline = RIG_FOLDER "/cart_pole", .seconds = 10, .min_height = NAN};
+    Options options = {.scene = RIG_FOLDER "/cart_pole.xml", .pipeline = RIG_FOLDER "/cart_pole", .seconds = 10};
+    options.min_height = options.pause = options.resume = options.swap = NAN;
     const char *command = "0,0,0";
     // Each option sets a text, a number up to `highest`, or a flag.
     bool wants_help = false;
@@ -90,6 +95,9 @@ Options parse_options(int argc, char **argv) {
         {"record", .text = &options.recording},
         {"base", .text = &options.base},
         {"min-height", .number = &options.min_height, .highest = 1e6},
+        {"pause", .number = &options.pause, .highest = 1e6},
+        {"resume", .number = &options.resume, .highest = 1e6},
+        {"swap", .number = &options.swap, .highest = 1e6},
         {"delay-ms", .number = &options.delay_ms, .highest = 1e4},
         {"dropouts", .number = &options.dropouts, .highest = 1},
         {"nan", .number = &options.nan, .highest = 1},

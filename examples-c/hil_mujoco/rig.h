@@ -19,6 +19,8 @@ typedef struct {
     double command[3];
     double latency_ms, max_age_ms;
     double delay_ms, dropouts, nan, seed;
+    // The simulated times of these requests, or NaN.
+    double pause, resume, swap;
     bool real_time;
 } Options;
 
@@ -90,6 +92,8 @@ typedef struct {
 
 // Connects each port to the robot by its kind, and each element by its name.
 Controller controller_create(Options *options, Robot *robot);
+// Has a new instance of the pipeline take over, in its initial state.
+void controller_swap(Controller *controller);
 void controller_free(Controller *controller);
 
 // Exits with Spinal's message if a set-up call failed.

@@ -159,7 +159,7 @@ impl Frame {
             // A loop that is paused lets its outputs expire only if it has stopped or hung.
             interlock.apply(Event::Resume);
             interlock.apply(Event::Stale { takes_safe_values: self.header.is_safe_when_stale });
-            stop = expiry.max(release_time);
+            stop = expiry;
         } else if self.header.heard < told && told < Notice::new(number, 0) && interlock.status().is_ok() {
             // These outputs do not run from what this consumer got, since its notice crossed them.
             interlock.apply(Event::Stale { takes_safe_values: told.took_safe_values() });

@@ -66,6 +66,8 @@ impl Ticker {
         }
         if *self.instance.interlock() != before {
             self.announce();
+            // That may have delivered safe values to the bound tensors or the callback.
+            self.listen();
         }
     }
 
@@ -180,7 +182,9 @@ impl Ticker {
             let first = now.min(self.shared.trips.time()).min(header.expires.unwrap_or(now));
             header.chunk.stopped_at = Some(first.max(header.release_time));
         }
-        header.expires = max_age.zip(self.fresh_since).map(|(guard, since)| since + guard.bound);
+        // A new, shorter age cannot have ended before it was set.
+        let earliest = header.expires.map_or(now, |expiry| expiry.min(now));
+        header.expires = max_age.zip(self.fresh_since).map(|(guard, since)| earliest.max(since + guard.bound));
         if interlock.is_paused && self.is_started && header.expires.is_some() {
             // Outputs that hold on purpose do not age as long as the loop lives, which only a periodic one shows.
             let (schedule, bound) = (self.shared.schedule, max_age.map_or(0, |guard| guard.bound));

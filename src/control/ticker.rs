@@ -322,7 +322,7 @@ impl Ticker {
     fn triggered_period(&mut self, latch_time: i64) -> i64 {
         let interval = self.last_latch.replace(latch_time).map(|last| latch_time - last);
         let given = self.shared.schedule.period.or(self.instance.guards().settings.period_ns);
-        let usual = match self.instance.interlock().is_followed() {
+        let usual = match self.instance.interlock().is_followed {
             true => std::mem::replace(&mut self.last_interval, interval).or(interval),
             false => self.last_interval,
         };

@@ -120,7 +120,7 @@ impl Instance {
     /// not end. So do the bindings, the count of ticks and, unless this instance has its own, the recorder.
     pub(crate) fn take_over(&mut self, old: &mut Self, guards: &mut Arc<ActiveGuards>, is_running: bool) {
         let own_fault = self.synchronize(Access::Write).interlock.fault;
-        let is_followed = old.synchronize(Access::Write).interlock.is_followed() && is_running;
+        let is_followed = old.synchronize(Access::Write).interlock.is_followed && is_running;
         swap(self.bindings.set_mut(0), old.bindings.set_mut(0));
         self.executor.copy_inputs(&old.executor);
         if self.recording.is_none() {

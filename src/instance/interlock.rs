@@ -72,6 +72,8 @@ pub(crate) struct Interlock {
     pub fault: Option<Fault>,
     pub is_paused: bool,
     pub freshness: Freshness,
+    /// Whether the robot has followed the outputs without a break since the last good tick.
+    pub is_followed: bool,
     pub safety: Safety,
     /// The blend that the next good tick starts, if any.
     pub next_blend: Option<Origin>,
@@ -87,6 +89,7 @@ impl Interlock {
         fault: None,
         is_paused: false,
         freshness: Freshness::Awaited,
+        is_followed: false,
         safety: Safety::Normal,
         next_blend: Some(Origin::Pose),
         blended_ns: 0,
@@ -98,7 +101,10 @@ impl Interlock {
     #[inline]
     pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Start => self.blend_from(Origin::Pose),
+            Event::Start => {
+                self.is_followed = false;
+                self.blend_from(Origin::Pose);
+            }
             Event::Swap => self.blend_from(Origin::LastLeft),
             Event::Pause if !self.is_paused => {
                 self.is_paused = true;
@@ -117,7 +123,7 @@ impl Interlock {
                 if self.fault.take().is_some() {
                     self.freshness = Freshness::Awaited;
                 }
-                self.blend_from(Origin::Pose);
+                self.apply(Event::Start);
             }
             Event::Stale { takes_safe_values } => {
                 let has_taken = self.freshness == Freshness::Stale { takes_safe_values: true };
@@ -132,7 +138,8 @@ impl Interlock {
                 let so_far = if self.next_blend.take().is_some() { 0 } else { self.blended_ns };
                 self.blended_ns = so_far.saturating_add(period_ns);
                 self.safety = if is_behind { Safety::Returning } else { Safety::Normal };
-                (self.freshness, self.played_ns, self.is_playing) = (Freshness::Fresh, 0, true);
+                (self.freshness, self.is_followed) = (Freshness::Fresh, true);
+                (self.played_ns, self.is_playing) = (0, true);
             }
             Event::Skipped { status, elapsed_ns } => {
                 if self.is_playing {
@@ -149,7 +156,7 @@ impl Interlock {
     }
 
     fn halt(&mut self, freshness: Freshness) {
-        self.freshness = freshness;
+        (self.freshness, self.is_followed) = (freshness, false);
         self.blend_from(Origin::LastLeft);
     }
 
@@ -177,12 +184,5 @@ impl Interlock {
     /// Whether nothing may move.
     pub fn is_halted(&self) -> bool {
         matches!(self.status(), Err(Status::Faulted | Status::Paused | Status::Stale))
-    }
-
-    /// Whether the robot has followed the outputs without a break since the last good tick.
-    pub fn is_followed(&self) -> bool {
-        matches!(self.freshness, Freshness::Fresh | Freshness::Held(_))
-            && !self.is_halted()
-            && self.next_blend != Some(Origin::Pose)
     }
 }

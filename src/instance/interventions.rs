@@ -80,7 +80,7 @@ impl Instance {
     /// Puts settings in force and hands back the old ones, so that the caller chooses where they are freed.
     /// A loop that has stopped is not `running`, although its outputs may not be stale yet.
     pub(crate) fn exchange_guards(&mut self, guards: &mut Arc<ActiveGuards>, is_running: bool) {
-        let is_followed = self.synchronize(Access::Write).interlock.is_followed() && is_running;
+        let is_followed = self.synchronize(Access::Write).interlock.is_followed && is_running;
         let outputs = guards.settings.outputs.iter().zip(&self.guards.settings.outputs);
         for (port, (new, old)) in self.state.ports.iter_mut().zip(outputs) {
             if new.pose_id() != old.pose_id() {

@@ -162,8 +162,13 @@ impl Instance {
     pub(super) fn record_verdict(&mut self, verdict: Verdict, pace: &Pace, result: Result<(), Status>) {
         let Some(recording) = &mut self.recording else { return };
         let status = Status::code(result);
-        recording.tick =
-            Tick { number: self.state.ticks, period_ns: pace.period_ns, status, has_outputs: 1, ..Tick::default() };
+        recording.tick = Tick {
+            number: self.state.ticks.wrapping_sub(1),
+            period_ns: pace.period_ns,
+            status,
+            has_outputs: 1,
+            ..Tick::default()
+        };
         recording.pace = *pace;
         if let Verdict::Refused(breach) = verdict
             && matches!(breach.cause, Cause::UnboundInput | Cause::StaleInput | Cause::StaleOutput | Cause::Deadline)

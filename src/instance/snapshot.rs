@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::fault::{Cause, Fault};
-use super::interlock::{Freshness, Interlock, Origin, Safety};
+use super::interlock::{Event, Freshness, Interlock, Origin, Safety};
 use super::state::{OutputState, State};
 use super::{Access, Instance, Rows};
 use crate::error::{Status, require};
@@ -84,6 +84,7 @@ impl Header {
         Interlock {
             fault,
             freshness: if next_blend.is_some() { Freshness::Awaited } else { Freshness::Fresh },
+            is_followed: next_blend.is_none(),
             // The safe values that are now in force may be others.
             safety: if self.safety == Safety::Normal as u8 { Safety::Normal } else { Safety::Returning },
             next_blend,
@@ -197,7 +198,7 @@ impl Instance {
             interlock.safety = Safety::Returning;
         }
         if interlock.blended_ns == 0 {
-            (interlock.next_blend, interlock.freshness) = (Some(Origin::Pose), Freshness::Awaited);
+            interlock.apply(Event::Start);
         }
         for (output, (port, guards)) in self.pipeline.outputs().iter().zip(&self.guards.settings.outputs).enumerate() {
             let (blend_ns, origin) = (guards.blend_ns(has_origin), &mut origin[self.output_packing.range(output)]);

@@ -132,6 +132,11 @@ impl Replay {
             self.has_other_pipeline |= !self.is_in_step;
             if self.is_in_step {
                 self.instance.exchange_guards(&mut ActiveGuards::from_json(guards, self.instance.pipeline())?, true);
+                if !self.has_pace && self.instance.guards().needs_past && self.tolerance.is_none() {
+                    self.tolerance = Some(Tolerance::default());
+                    let note = "rates and blends rounded differently in format 1, so the usual tolerance was applied";
+                    self.report.notes.push(note.into());
+                }
                 self.instance.restore(snapshot).map_err(|status| Error::new(status, self.instance.message()))?;
             }
         } else if self.is_in_step {

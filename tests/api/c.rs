@@ -24,18 +24,26 @@ pub fn scratch(name: &str) -> PathBuf {
 }
 
 pub fn compiler(name: &str) -> Command {
+    compiler_with_header(name, &root().join("include"))
+}
+
+fn compiler_with_header(name: &str, include: &Path) -> Command {
     let mut command = Command::new(name);
-    command.args(["-Wall", "-Wextra", "-Werror", "-g", "-I"]).arg(root().join("include"));
+    command.args(["-Wall", "-Wextra", "-Werror", "-g", "-I"]).arg(include);
     command
 }
 
 /// Builds a program against the shared library, which is left out if the program only opens it.
 pub fn build(source: &Path) -> PathBuf {
+    build_with_header(source, &root().join("include"))
+}
+
+pub fn build_with_header(source: &Path, include: &Path) -> PathBuf {
     let program = scratch(source.file_stem().unwrap().to_str().unwrap()).join("program");
     let links = [OWN_PATH_FIRST, "-Wl,--as-needed", "-lspinal", "-lm", "-ldl", "-pthread", "-rdynamic"];
     let folder = libraries().display().to_string();
     succeed(
-        compiler("cc")
+        compiler_with_header("cc", include)
             .arg(source)
             .arg("-o")
             .arg(&program)
@@ -56,18 +64,21 @@ fn tool(name: &str) -> Option<Command> {
     }
 }
 
-pub fn valgrind(program: &Path) -> Option<Command> {
-    let mut command = tool("valgrind")?;
+/// The program, under Valgrind if `SPINAL_VALGRIND` is set.
+pub fn checked(program: &Path) -> Command {
+    if std::env::var_os("SPINAL_VALGRIND").is_none() {
+        return Command::new(program);
+    }
+    let mut command = Command::new("valgrind");
     command.args(["--quiet", "--error-exitcode=99", "--leak-check=full", "--fair-sched=yes"]).arg(program);
-    Some(command)
+    command
 }
 
 #[test]
 fn the_header_keeps_its_promises() {
     let folder = scratch("contract");
     spoil_tiny_trace(&folder.join("wrong.safetensors"));
-    let Some(mut command) = valgrind(&program("contract")) else { return };
-    succeed(command.arg(data("")).arg(folder));
+    succeed(checked(&program("contract")).arg(data("")).arg(folder));
 }
 
 #[test]
@@ -102,6 +113,18 @@ fn the_loop_works_from_c_and_its_thread_allocates_nothing() {
 }
 
 #[test]
+fn the_emergency_stop_and_the_loops_thread_keep_their_promises() {
+    let program = program("safety");
+    let run = |part: &str| succeed(Command::new(&program).arg(part).arg(data("probe")).arg(scratch("safety")));
+    for part in ["signals", "instance", "writes", "fork", "floats", "warnings", "calls"] {
+        assert_eq!(run(part), "", "{part}");
+    }
+    if run("seccomp").trim() != "no system call" {
+        skip::<()>("this kernel refuses seccomp filters, so the loop's system calls were not checked");
+    }
+}
+
+#[test]
 fn c_gets_the_values_that_were_verified() {
     let (program, inputs) = (program("replay"), scratch("replay").join("inputs"));
     let policies = corpus()
@@ -130,7 +153,7 @@ fn c_gets_the_values_that_were_verified() {
 }
 
 #[test]
-fn the_examples_build_with_cmake_and_are_clean_under_valgrind() {
+fn the_examples_build_with_cmake_and_run() {
     let (Some(mut configure), Some(mut make)) = (tool("cmake"), tool("cmake")) else { return };
     let folder = scratch("examples");
     let libraries = format!("-DSPINAL_LIBRARY_DIR={}", libraries().display());
@@ -151,7 +174,7 @@ fn the_examples_build_with_cmake_and_are_clean_under_valgrind() {
     ] {
         let run = |mut command: Command| assert_says(succeed(command.arg(data(pipeline)).arg(count)), expected);
         run(Command::new(folder.join(format!("{example}_static"))));
-        valgrind(&folder.join(example)).into_iter().for_each(run);
+        run(checked(&folder.join(example)));
     }
     // On a busy machine the last read may rightly be stale, so there are a few tries.
     let gains = || succeed(Command::new(folder.join("policy_loop")).arg(data("quadruped")).arg("200"));

@@ -282,6 +282,62 @@ fn a_swap_misses_no_tick_keeps_the_guards_and_hands_back_the_old_instance() {
 }
 
 #[test]
+fn a_swap_between_kinds_is_refused() {
+    let control = Loop::new(Instance::new(&relay()).unwrap(), &LoopOptions::new()).unwrap();
+    let swap = |kind| control.swap(Instance::new(&relay_with("target/joint/position", kind)).unwrap());
+    assert_says(swap("target/joint/effort").unwrap_err(), "'relay/echo' is of kind 'target/joint/effort', not");
+    swap("joint/position").unwrap();
+}
+
+#[test]
+fn a_clear_ends_no_fault_that_came_after_it() {
+    let mut rig = with_safe_values(|guards| guards.non_finite_input(POSITION, Action::Latch));
+    rig.period(1.0).0.unwrap();
+    rig.send(f32::NAN);
+    assert_eq!(rig.wait(2), (Ok(()), 1.0));
+    let tickets = [Request::Clear, Request::Reset].map(|request| rig.control.request(request).unwrap());
+    assert_eq!(rig.period(1.0), (Err(Status::Faulted), -1.0));
+    assert_eq!(tickets.map(|ticket| rig.control.acknowledged(ticket)), [Err(Status::Faulted); 2]);
+    rig.ask(Request::Clear);
+    assert_eq!([rig.wait(4), rig.wait(20)], [(Err(Status::NotReady), -1.0), (Ok(()), 1.0)]);
+}
+
+#[test]
+fn a_trip_holds_on_a_stopped_loop_and_a_restart_blends() {
+    let mut rig = with_safe_values(|guards| guards.blend(TARGET, ms(40), Some(All(0.0))));
+    assert_eq!([rig.period(4.0), rig.period(4.0)], [(Ok(()), 2.0), (Ok(()), 4.0)]);
+    rig.control.stop();
+    assert_eq!([rig.period(4.0), rig.period(4.0)], [(Ok(()), 2.0), (Ok(()), 4.0)]);
+    rig.control.stop();
+    rig.ask(Request::Trip);
+    assert_eq!(rig.cause(), Some(Cause::Tripped));
+    assert_eq!(rig.period(4.0), (Err(Status::Faulted), -1.0));
+    assert_eq!(rig.control.into_instance().step(), Err(Status::Faulted));
+}
+
+#[test]
+fn a_gap_between_triggers_counts_as_the_last_interval_where_nothing_gives_a_period() {
+    let pipeline = relay_with("configs: {frequency: 50}", "configs: {}");
+    let control =
+        Loop::new(Instance::new(&pipeline).unwrap(), &LoopOptions::new().triggered(true).clock(Clock::Manual));
+    let control = control.unwrap();
+    control.set_guards(spinal::Guards::new(&pipeline).rate_limit(0, All(1000.0), Action::Clamp).unwrap()).unwrap();
+    let (mut writer, mut reader) = (control.writer(&[0, 1, 2, 3, 4]).unwrap(), control.reader().unwrap());
+    assert_says(control.check_inputs().unwrap_err(), "'relay/goal'");
+    let positions = [(0.0, 5), (1e4, 10_000), (1e4, 5)].map(|(goal, gap)| {
+        for (input, port) in pipeline.inputs().iter().enumerate() {
+            writer.write(input, &vec![goal as f32; port.element_count()]).unwrap();
+        }
+        writer.commit(None).and(control.trigger()).unwrap();
+        control.advance(ms(gap)).and_then(|()| control.check_inputs()).unwrap();
+        let mut echo = [0f32; 2];
+        reader.read().status.and(reader.get(0, &mut echo)).unwrap();
+        echo[0]
+    });
+    assert_eq!(positions, [0.0, 5.0, 10.0]);
+}
+
+#[test]
 fn a_loop_blends_in_an_instance_that_has_run_before() {
     let mut robot = guarded(|guards| guards.blend(TARGET, ms(40), Some(All(0.0))));
     assert_eq!([(); 2].map(|()| target(&mut robot, [4.0; 3])[0]), [2.0, 4.0]);

@@ -9,10 +9,13 @@ mod command;
 mod common;
 mod control;
 mod guards;
+mod inputs;
 mod instance;
 #[path = "../model/mod.rs"]
 mod model;
 mod probe;
 mod recording;
+mod released;
 mod rules;
 mod tensors;
+mod threads;

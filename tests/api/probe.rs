@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
-use spinal::{Guards, Instance, Pipeline, Result, Status};
+use spinal::{Guards, Instance, LoadOptions, Pipeline, Result, Status};
 
 use crate::common::data;
 
@@ -30,6 +30,14 @@ pub fn doubled() -> Pipeline {
 
 pub fn relay() -> Pipeline {
     Pipeline::load(data("probe/relay")).unwrap()
+}
+
+/// The relay, with one change to its description.
+pub fn relay_with(old: &str, new: &str) -> Pipeline {
+    let yaml = std::fs::read_to_string(data("probe/relay/relay.yaml")).unwrap();
+    assert!(yaml.contains(old));
+    let (yaml, model) = (yaml.replace(old, new), std::fs::read(data("probe/relay/relay.onnx")).unwrap());
+    LoadOptions::new().load_from_memory(&[("relay.yaml", yaml.as_bytes()), ("relay.onnx", &model)]).unwrap()
 }
 
 /// An instance with a gain of 1 and an index of 0.

@@ -129,6 +129,21 @@ fn c_example(build: &Path) -> Option<PathBuf> {
 }
 
 #[test]
+fn released_c_examples_match_with_their_own_headers() {
+    let (build, driver) = (tempfile::tempdir().unwrap(), driver_folder());
+    let Some(headers) = cuda_headers() else { return };
+    for release in common::folders(Path::new("tests/released")) {
+        let (example, libraries) = (build.path().join("cuda_ingest"), libraries().display().to_string());
+        let mut compiler = Command::new("cc");
+        compiler.args(["-Wall", "-Wextra", "-Werror", "-I"]).arg(release.join("include")).arg("-isystem").arg(&headers);
+        compiler.arg(release.join("examples-c/cuda_ingest.c")).arg("-o").arg(&example).args(["-L", &libraries]);
+        succeed(compiler.args([&format!("-Wl,--disable-new-dtags,-rpath,{libraries}"), "-lspinal", "-ldl", "-lm"]));
+        let (code, printed) = run(Command::new(&example).arg("tests/data/warp_robot"), driver.path());
+        assert_eq!(code, 0, "{printed}");
+    }
+}
+
+#[test]
 fn the_c_example_matches_and_says_when_it_does_not() {
     let (build, driver) = (tempfile::tempdir().unwrap(), driver_folder());
     let Some(example) = c_example(build.path()) else { return };

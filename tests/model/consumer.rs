@@ -67,6 +67,8 @@ pub struct Consumer {
     pub settings: Settings,
     /// The safe values of settings that have been asked for, and may be in force.
     pub coming_safe: Vec<Option<f64>>,
+    /// Whether the safe values are the loop's, under an instance whose own guards have none.
+    pub has_inherited: bool,
     trips: u64,
     trips_ended: u64,
     is_faulted: bool,
@@ -104,6 +106,7 @@ impl Consumer {
             met: BTreeSet::new(),
             settings: Settings::DEFAULT,
             coming_safe: Vec::new(),
+            has_inherited: false,
             trips: 0,
             trips_ended: 0,
             is_faulted: false,
@@ -189,7 +192,8 @@ impl Consumer {
             self.unsure.has_new_pose = !is_sure;
         }
         self.unsure.from_pose |= self.may_miss_a_fault() && self.sure.from_last;
-        self.settings = settings;
+        self.coarse_run = self.coarse_run.filter(|_| settings.rate.is_some());
+        (self.settings, self.has_inherited) = (settings, false);
     }
 
     fn stands(&self) -> bool {
@@ -244,7 +248,9 @@ impl Consumer {
             let is_safe = output != ECHO && may_be_safe && got.is_some_and(|got| self.is_safe_value(got));
             rule!(self, 3, got == last || got.is_none() || is_safe, "output {output} went from {last:?} to {got:?}");
             if let Some(safe) = self.settings.safe.filter(|_| status == Status::Faulted && output != ECHO) {
-                rule!(self, 1, is_safe || !self.coming_safe.is_empty(), "output {output} is {got:?}, not {safe}");
+                let holds = is_safe || !self.coming_safe.is_empty();
+                rule!(self, 6, holds || !self.has_inherited, "output {output} lost its safe value {safe} in a swap");
+                rule!(self, 1, holds, "output {output} is {got:?}, not {safe}");
             }
             if is_safe && output == BLENDED {
                 // Held values may equal the safe ones.

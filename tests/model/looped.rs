@@ -161,6 +161,7 @@ impl Rig {
                     if let Some(own) = own {
                         let safe = own.safe.or(self.consumer.settings.safe);
                         self.consumer.new_settings(Settings { safe, ..own }, false, true);
+                        self.consumer.has_inherited = own.safe.is_none();
                     }
                     self.consumer.swap();
                     self.replaced.push((ticket, std::mem::replace(&mut self.own, own)));

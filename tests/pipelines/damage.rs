@@ -45,7 +45,16 @@ fn load_and_tick(files: &[(String, Vec<u8>)]) {
         instance.write_tensor(index, &Tensor::new(&zeros, &port.shape).unwrap(), true).unwrap();
     }
     instance.set_guards(Guards::new(&pipeline).non_finite_state(Action::Off)).unwrap();
-    assert_ne!(instance.step(), Err(Status::Internal));
+    // A tick either gives finite outputs, or gives none and says why.
+    let result = instance.step();
+    assert!(matches!(result, Ok(()) | Err(Status::NonFinite | Status::TickFailed)), "{}", instance.message());
+    assert_eq!(result.is_ok(), instance.message().is_empty());
+    for (index, port) in pipeline.outputs().iter().enumerate() {
+        let mut values = vec![0f64; port.element_count()];
+        let read = instance.read_tensor(index, &mut Tensor::new_mut(&mut values, &port.shape).unwrap(), true);
+        assert_eq!(read, result.map_err(|_| Status::NotReady));
+        assert!(values.iter().all(|value| value.is_finite()), "{}", port.name);
+    }
 }
 
 fn assert_survives(folders: Vec<PathBuf>, default_rounds: u64) {

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the cros
 def arm(tmp_path_factory):
     rust = TARGET / "rust-msrv/bin"
     if not (rust / "cargo").exists():
-        skip("there is no Rust for aarch64; install micromamba, and run scripts/setup")
+        skip("there is no Rust for aarch64; install micromamba, and run scripts/setup --all")
     folder = tmp_path_factory.mktemp("aarch64")
     options = {"SPINAL_CARGO": rust / "cargo", "SPINAL_CARGO_TARGET_DIR": TARGET / "aarch64/cargo"}
     environment = {"RUSTC": rust / "rustc"}

@@ -8,11 +8,10 @@ from support import ROOT, WARNINGS, attempt, cart_pole, cmake, corpus, run
 FELL, USAGE, FAULT = 1, 2, 3
 
 
-@pytest.fixture(scope="module")
-def rig(prefix, tmp_path_factory):
-    """Runs the rig, checks its exit code, and returns its report."""
-    options = {"CMAKE_PREFIX_PATH": prefix, "Python3_EXECUTABLE": sys.executable, "CMAKE_C_FLAGS": WARNINGS}
-    build = cmake(prefix / "share/spinal/examples-c/hil_mujoco", tmp_path_factory.mktemp("rig"), **options)
+def build_rig(source, prefix, folder, flags=""):
+    """Returns a function that runs the rig, checks its exit code, and returns its report."""
+    options = {"CMAKE_PREFIX_PATH": prefix, "Python3_EXECUTABLE": sys.executable}
+    build = cmake(source, folder, CMAKE_C_FLAGS=f"{WARNINGS} {flags}", **options)
 
     def simulate(*arguments, exits=0):
         result = attempt(build / "hil_mujoco", *arguments, timeout=300)
@@ -20,6 +19,11 @@ def rig(prefix, tmp_path_factory):
         return dict(line.split(": ") for line in result.stdout.splitlines()) | {"log": result.stderr}
 
     return simulate
+
+
+@pytest.fixture(scope="module")
+def rig(prefix, tmp_path_factory):
+    return build_rig(prefix / "share/spinal/examples-c/hil_mujoco", prefix, tmp_path_factory.mktemp("rig"))
 
 
 def number(report, name):
@@ -34,6 +38,23 @@ def g1():
 def test_the_g1_walks(rig):
     report = rig(*g1())
     assert report["time"] == "10.00 s" and number(report, "distance") > 3 and number(report, "lowest height") > 0.68
+
+
+def test_the_g1_walks_through_a_pause_and_a_swap(rig):
+    report = rig(*g1(), "--pause=3", "--resume=3.1", "--swap=6")
+    assert report["ticks"] == "495" and number(report, "distance") > 3 and number(report, "lowest height") > 0.68
+
+
+def test_the_pole_falls_in_a_pause_that_never_ends(rig):
+    assert rig("--command=0.3,0,0", "--pause=0.5", exits=FELL)["ticks"] == "25"
+
+
+@pytest.mark.parametrize("release", sorted(ROOT.glob("tests/released/*/")), ids=lambda release: release.name)
+def test_a_released_rig_runs_with_its_own_header(release, prefix, tmp_path):
+    rig = build_rig(release / "examples-c/hil_mujoco", prefix, tmp_path, f"-I{release / 'include'}")
+    pipeline = cart_pole(prefix)
+    report = rig("--scene", pipeline.with_suffix(".xml"), "--pipeline", pipeline, "--command=0.3,0,0", "--nan=0.05")
+    assert number(report, "distance") == pytest.approx(3, abs=0.2)
 
 
 def test_the_g1_falls_with_60_ms_of_delay(rig):

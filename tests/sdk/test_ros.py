@@ -19,7 +19,7 @@ OK, WARN, ERROR = range(3)
 @pytest.fixture(scope="module")
 def program(prefix, tmp_path_factory):
     if not (ROS / "requirements.txt").exists():
-        skip("the ROS 2 wheels are not installed; run scripts/setup")
+        skip("the ROS 2 wheels are not installed; run scripts/setup --all")
     folder = tmp_path_factory.mktemp("ros")
     options = {
         "CMAKE_PREFIX_PATH": f"{prefix};{ROS}",

@@ -1,16 +1,19 @@
-//! Checks the loop's mailbox and its queue of requests under every interleaving, with loom.
+//! Checks the loop's lock-free parts under every interleaving, with loom.
 #![cfg(test)]
+#![allow(dead_code, reason = "the loop uses the rest")]
 
+#[path = "../../../src/control/lifecycle.rs"]
+mod lifecycle;
 #[path = "../../../src/control/mailbox.rs"]
 mod mailbox;
 #[path = "../../../src/control/queue.rs"]
 mod queue;
-
-mod sync {
-    pub use loom::cell::UnsafeCell;
-    pub use loom::sync::Arc;
-    pub use loom::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-}
+mod running;
+mod sync;
+#[path = "../../../src/control/trips.rs"]
+mod trips;
+#[path = "../../../src/control/wakeup.rs"]
+mod wakeup;
 
 use loom::thread;
 use queue::Answer;

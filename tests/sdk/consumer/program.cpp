@@ -91,15 +91,17 @@ void a_loop_ticks(const spinal::Pipeline &pipeline, float expected) {
     spinal::Reader reader = take(spinal::Reader::create(loop));
     const float speed[1] = {0};
     double forces[2] = {NAN, NAN};
-    CHECK(writer.bind(0, LEANING, JOINTS) && writer.bind(1, STILL, JOINTS) && writer.bind(2, speed));
+    CHECK(says(loop.check_inputs(), SPINAL_UNBOUND, "joint_pos"));
+    CHECK(writer.bind_named("joint_pos", LEANING, JOINTS) && writer.bind(1, STILL, JOINTS) && writer.bind(2, speed));
     CHECK(reader.bind(0, forces, JOINTS) && reader.read().code() == SPINAL_NOT_READY);
     CHECK(take(pipeline.find_driven(0, JOINTS)) == (std::vector<uint8_t>{1, 0}));
 
-    CHECK(take(writer.commit()) == 1 && loop.advance(PERIOD) && reader.read());
+    CHECK(take(writer.commit()) == 1 && loop.advance(PERIOD) && reader.wait());
     CHECK(forces[0] == expected && std::isnan(forces[1]) && take(reader.reading()).sequence == 1);
 
     spinal_ticket ticket = take(loop.swap(take(spinal::Instance::create(pipeline))));
     CHECK(loop.acknowledged(ticket).code() == SPINAL_TIMEOUT && loop.advance(PERIOD));
+    CHECK(take(loop.wait(ticket)) == 1);
     CHECK(take(loop.reclaim(ticket)).get() && take(loop.statistics()).ticks == 2);
     CHECK(take(std::move(loop).finish()).step() && !loop.get());
 }

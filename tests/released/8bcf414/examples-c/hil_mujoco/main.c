@@ -1,0 +1,135 @@
+// Runs a pipeline against a MuJoCo scene, over a wire that can be late, lossy or corrupt.
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "rig.h"
+
+// Hands each command on a fixed number of physics steps later.
+typedef struct {
+    Command *ring;
+    int64_t width, delay, count;
+} DelayLine;
+
+// Returns the command that arrives in this step, or null while the first is still on its way.
+static Command *delay(DelayLine *line, const Command *command) {
+    int64_t slots = line->delay + 1, newest = line->count++;
+    memcpy(line->ring + newest % slots * line->width, command, line->width * sizeof *command);
+    return newest < line->delay ? NULL : line->ring + (newest - line->delay) % slots * line->width;
+}
+
+// What befalls the sensors in one period of the loop.
+typedef struct {
+    int64_t period;
+    bool is_lost, is_nan;
+} Mishaps;
+
+static void send_sensors(const Options *options, Robot *robot, Controller *controller, Mishaps *mishaps,
+                         int64_t time_ns) {
+    // A period's data is all that its tick could latch: what follows the last latch, up to its own.
+    int64_t period = (time_ns + controller->period_ns - 1) / controller->period_ns;
+    if (period != mishaps->period) {
+        mishaps->period = period;
+        mishaps->is_lost = drand48() < options->dropouts;
+        mishaps->is_nan = drand48() < options->nan;
+    }
+    if (mishaps->is_lost) return;
+
+    robot_sense(robot);
+    if (mishaps->is_nan) {
+        for (int quantity = POSITION; quantity <= EFFORT; quantity++) {
+            mju_fill(robot->joint_state[quantity], NAN, robot->joint_count);
+        }
+        mju_fill(robot->angular_velocity, NAN, 3);
+    }
+    if (spinal_writer_commit(controller->sensors, SPINAL_NOW, NULL) != SPINAL_OK) {
+        fail("%s", spinal_writer_last_error(controller->sensors));
+    }
+}
+
+static void sleep_until(int64_t time_ns) {
+    struct timespec until = {.tv_sec = time_ns / 1000000000, .tv_nsec = time_ns % 1000000000};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR) continue;
+}
+
+typedef struct {
+    double seconds, distance, lowest;
+    bool has_fallen;
+} Outcome;
+
+static Outcome simulate(const Options *options, Robot *robot, Controller *controller) {
+    const int64_t step_ns = llround(fmax(robot->model->opt.timestep * 1e9, 1)), end_ns = options->seconds * 1e9;
+    DelayLine line = {.width = QUANTITIES * robot->joint_count, .delay = llround(options->delay_ms * 1e6 / step_ns)};
+    line.ring = allocate((line.delay + 1) * line.width, sizeof *line.ring);
+    Mishaps mishaps = {.period = -1};
+    srand48((long)options->seed);
+
+    const double *base = robot_base_position(robot), start[3] = {base[0], base[1], base[2]};
+    const double min_height = isnan(options->min_height) ? 0.6 * start[2] : options->min_height;
+    Outcome outcome = {.lowest = start[2]};
+
+    int64_t start_ns, time_ns;
+    check(spinal_loop_start(controller->loop));
+    check(spinal_loop_now(controller->loop, &start_ns));
+    for (time_ns = 0; time_ns < end_ns && !outcome.has_fallen; time_ns += step_ns) {
+        send_sensors(options, robot, controller, &mishaps, time_ns);
+        // In lock-step, a tick that is due at this instant runs now.
+        if (!options->real_time) check(spinal_loop_advance(controller->loop, 0));
+        // With any other status the outputs are new or held, and the drives follow them.
+        bool has_command = spinal_reader_read(controller->drives) != SPINAL_NOT_READY;
+        robot_step(robot, has_command ? delay(&line, controller->command) : NULL);
+
+        outcome.lowest = fmin(outcome.lowest, base[2]);
+        outcome.has_fallen = !(base[2] >= min_height) || robot->data->warning[mjWARN_BADQACC].number;
+        if (options->real_time) {
+            sleep_until(start_ns + time_ns + step_ns);
+        } else {
+            check(spinal_loop_advance(controller->loop, step_ns));
+        }
+        check(spinal_loop_collect(controller->loop));
+    }
+    check(spinal_loop_stop(controller->loop));
+
+    free(line.ring);
+    outcome.seconds = time_ns / 1e9;
+    outcome.distance = hypot(base[0] - start[0], base[1] - start[1]);
+    return outcome;
+}
+
+// Prints one "name: value" a line, and returns the exit code.
+static int report(const Outcome *outcome, Controller *controller) {
+    spinal_statistics statistics;
+    spinal_fault fault;
+    check(spinal_statistics_init(&statistics, sizeof statistics));
+    check(spinal_fault_init(&fault, sizeof fault));
+    check(spinal_loop_get_statistics(controller->loop, &statistics));
+    check(spinal_reader_get_fault(controller->drives, &fault));
+    bool has_fault = fault.cause != SPINAL_CAUSE_NONE;
+
+    printf("outcome: %s\n", outcome->has_fallen ? "fell" : "stayed up");
+    printf("time: %.2f s\n", outcome->seconds);
+    printf("distance: %.2f m\n", outcome->distance);
+    printf("lowest height: %.3f m\n", outcome->lowest);
+    printf("ticks: %" PRIu64 "\n", statistics.ticks);
+    printf("failed ticks: %" PRIu64 "\n", statistics.failed_ticks);
+    printf("missed deadlines: %" PRIu64 "\n", statistics.missed_deadlines);
+    if (has_fault) printf("fault: at tick %" PRIu64 "\n", fault.tick);
+    return outcome->has_fallen ? EXIT_FELL : has_fault ? EXIT_FAULT : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    Options options = parse_options(argc, argv);
+    Robot robot = robot_load(&options);
+    Controller controller = controller_create(&options, &robot);
+    Outcome outcome = simulate(&options, &robot, &controller);
+    int exit_code = report(&outcome, &controller);
+    controller_free(&controller);
+    robot_free(&robot);
+    return exit_code;
+}

@@ -1,0 +1,118 @@
+#include <ctype.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rig.h"
+
+static const char USAGE[] =
+    "Runs a pipeline against a MuJoCo scene. With no options, it balances a cart-pole.\n"
+    "\n"
+    "  --scene FILE        the scene\n"
+    "  --pipeline PATH     a LEAPP export's folder, or its YAML file\n"
+    "  --keyframe NAME     where to start [home, if the scene has it]\n"
+    "  --command X,Y,YAW   the velocity command, in m/s and rad/s [0,0,0]\n"
+    "  --seconds S         the simulated time [10]\n"
+    "  --real-time         run the loop on its own thread by the wall clock, not in lock-step\n"
+    "  --rate HZ           the loop's rate [the pipeline's]\n"
+    "  --latency-ms MS     the loop's fixed latency [0]\n"
+    "  --max-age-ms MS     the age of the sensors at which the guard trips [five periods]\n"
+    "  --record FILE       record every tick as MCAP\n"
+    "  --base NAME         the body to watch [the one with a free joint, or else the highest]\n"
+    "  --min-height M      the height below which it has fallen [60% of that at the start]\n"
+    "\n"
+    "Faults to inject:\n"
+    "  --delay-ms MS       commands reach the drives this much later\n"
+    "  --dropouts SHARE    the share of periods, from 0 to 1, in which no sensor data arrives\n"
+    "  --nan SHARE         the share of periods in which the sensors read NaN\n"
+    "  --seed N            chooses those periods [0]\n"
+    "\n"
+    "Exit codes: 0 the robot stayed up, 1 it fell, 2 bad input or usage, 3 it stayed up with a fault latched\n";
+
+void say(const char *format, ...) {
+    char line[2000];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    // A name from a bundle or a scene must not command the terminal.
+    for (const unsigned char *byte = (unsigned char *)line; *byte; byte++) {
+        fprintf(stderr, isprint(*byte) ? "%c" : "\\x%02x", *byte);
+    }
+    fputc('\n', stderr);
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
+    if (!memory) fail("out of memory");
+    return memory;
+}
+
+static double parse_number(const char *option, const char *text, double highest) {
+    char *end;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= 0 && value <= highest)) {
+        fail("--%s takes a number from 0 to %g, not '%s'", option, highest, text);
+    }
+    return value;
+}
+
+static void parse_command(const char *text, double command[3]) {
+    char extra;
+    int count = sscanf(text, "%lf,%lf,%lf%c", &command[0], &command[1], &command[2], &extra);
+    if (count != 3 || !isfinite(command[0] + command[1] + command[2])) {
+        fail("--command takes three numbers such as 0.5,0,0, not '%s'", text);
+    }
+}
+
+Options parse_options(int argc, char **argv) {
+    Options options = {
+        .scene = RIG_FOLDER "/cart_pole.xml", .pipeline = RIG_FOLDER "/cart_pole", .seconds = 10, .min_height = NAN};
+    const char *command = "0,0,0";
+    // Each option sets a text, a number up to `highest`, or a flag.
+    bool wants_help = false;
+    const struct {
+        const char *name, **text;
+        double *number, highest;
+        bool *flag;
+    } table[] = {
+        {"scene", .text = &options.scene},
+        {"pipeline", .text = &options.pipeline},
+        {"keyframe", .text = &options.keyframe},
+        {"command", .text = &command},
+        {"seconds", .number = &options.seconds, .highest = 1e6},
+        {"real-time", .flag = &options.real_time},
+        {"rate", .number = &options.rate, .highest = 1e6},
+        {"latency-ms", .number = &options.latency_ms, .highest = 1e6},
+        {"max-age-ms", .number = &options.max_age_ms, .highest = 1e6},
+        {"record", .text = &options.recording},
+        {"base", .text = &options.base},
+        {"min-height", .number = &options.min_height, .highest = 1e6},
+        {"delay-ms", .number = &options.delay_ms, .highest = 1e4},
+        {"dropouts", .number = &options.dropouts, .highest = 1},
+        {"nan", .number = &options.nan, .highest = 1},
+        {"seed", .number = &options.seed, .highest = 1e9},
+        {"help", .flag = &wants_help},
+    };
+    enum { COUNT = sizeof table / sizeof *table };
+    struct option known[COUNT + 1] = {{0}};
+    for (int i = 0; i < COUNT; i++) {
+        known[i] = (struct option){table[i].name, table[i].flag ? no_argument : required_argument, NULL, i};
+    }
+
+    for (int i; (i = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+        if (i >= COUNT) fail("--help lists the options");
+        if (table[i].text) *table[i].text = optarg;
+        if (table[i].number) *table[i].number = parse_number(table[i].name, optarg, table[i].highest);
+        if (table[i].flag) *table[i].flag = true;
+    }
+    if (optind < argc) fail("'%s' is not an option; --help lists them", argv[optind]);
+    if (wants_help) {
+        fputs(USAGE, stdout);
+        exit(EXIT_SUCCESS);
+    }
+    parse_command(command, options.command);
+    return options;
+}

@@ -1,0 +1,140 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+
+// MuJoCo would otherwise write a log file into the current folder.
+static void print_warning(const char *message) { say("MuJoCo: %s", message); }
+
+static int find_actuator(const mjModel *model, int joint) {
+    for (int actuator = 0; actuator < model->nactuator; actuator++) {
+        if (model->actuator_trntype[actuator] == mjTRN_JOINT && model->actuator_trnid[2 * actuator] == joint) {
+            return actuator;
+        }
+    }
+    return -1;
+}
+
+static void find_joints(Robot *robot) {
+    const mjModel *model = robot->model;
+    robot->joints = allocate(model->njnt, sizeof *robot->joints);
+    robot->joint_names = allocate(model->njnt, sizeof *robot->joint_names);
+    for (int id = 0; id < model->njnt; id++) {
+        const char *name = mj_id2name(model, mjOBJ_JOINT, id);
+        if (model->jnt_type[id] == mjJNT_FREE && robot->free_joint < 0) robot->free_joint = id;
+        if (!name || (model->jnt_type[id] != mjJNT_HINGE && model->jnt_type[id] != mjJNT_SLIDE)) continue;
+
+        Joint joint = {name, model->jnt_qposadr[id], model->jnt_dofadr[id], .actuator = find_actuator(model, id)};
+        if (joint.actuator >= 0 && model->actuator_biastype[joint.actuator] == mjBIAS_AFFINE) {
+            joint.servo_kp = -model->actuator_biasprm[mjNBIAS * joint.actuator + 1];
+        }
+        robot->joint_names[robot->joint_count] = name;
+        robot->joints[robot->joint_count++] = joint;
+    }
+    for (int quantity = POSITION; quantity <= EFFORT; quantity++) {
+        robot->joint_state[quantity] = allocate(robot->joint_count, sizeof(double));
+    }
+}
+
+static int find_base(const Robot *robot, const char *name) {
+    if (name) {
+        int body = mj_name2id(robot->model, mjOBJ_BODY, name);
+        if (body < 0) fail("the scene has no body '%s'", name);
+        return body;
+    }
+    if (robot->free_joint >= 0) return robot->model->jnt_bodyid[robot->free_joint];
+    int highest = 0;
+    for (int body = 1; body < robot->model->nbody; body++) {
+        if (robot->data->xpos[3 * body + 2] > robot->data->xpos[3 * highest + 2]) highest = body;
+    }
+    return highest;
+}
+
+Robot robot_load(const Options *options) {
+    mju_user_warning = print_warning;
+    char message[1000];
+    Robot robot = {.model = mj_loadXML(options->scene, NULL, message, sizeof message), .free_joint = -1};
+    if (!robot.model) {
+        for (char *end; (end = strchr(message, '\n'));) *end = ' ';
+        fail("%s: %s", options->scene, message);
+    }
+    // A simulation that blows up must not start afresh, as if nothing had happened.
+    robot.model->opt.disableflags |= mjDSBL_AUTORESET;
+    robot.data = mj_makeData(robot.model);
+
+    int keyframe = mj_name2id(robot.model, mjOBJ_KEY, options->keyframe ? options->keyframe : "home");
+    if (keyframe < 0 && options->keyframe) fail("the scene has no keyframe '%s'", options->keyframe);
+    mj_resetDataKeyframe(robot.model, robot.data, keyframe);
+    mj_forward(robot.model, robot.data);
+
+    find_joints(&robot);
+    robot.base = find_base(&robot, options->base);
+    return robot;
+}
+
+void robot_sense(Robot *robot) {
+    const mjData *data = robot->data;
+    for (int i = 0; i < robot->joint_count; i++) {
+        const Joint *joint = &robot->joints[i];
+        robot->joint_state[POSITION][i] = data->qpos[joint->position_address];
+        robot->joint_state[VELOCITY][i] = data->qvel[joint->velocity_address];
+        robot->joint_state[EFFORT][i] = data->qfrc_actuator[joint->velocity_address];
+    }
+    if (robot->free_joint < 0) return;
+
+    const double *pose = data->qpos + robot->model->jnt_qposadr[robot->free_joint];
+    const double *velocity = data->qvel + robot->model->jnt_dofadr[robot->free_joint];
+    double world_to_body[4];
+    mju_copy3(robot->position, pose);
+    mju_copy4(robot->rotation, pose + 3);
+    mju_negQuat(world_to_body, robot->rotation);
+    mju_rotVecQuat(robot->linear_velocity, velocity, world_to_body);
+    mju_copy3(robot->angular_velocity, velocity + 3);
+}
+
+// Makes the joint's actuator a plain motor, and sets its force.
+static void drive(Robot *robot, const Joint *joint, const double values[QUANTITIES]) {
+    mjModel *model = robot->model;
+    int control = model->actuator_ctrladr[joint->actuator];
+    if (joint->servo_kp) {
+        model->actuator_biasprm[mjNBIAS * joint->actuator + 1] = 0;
+        // A servo's range is one of positions.
+        model->actuator_ctrllimited[control] = 0;
+    }
+    model->actuator_gainprm[mjNGAIN * joint->actuator] = 1;
+    // MuJoCo supplies the term in the joint's own velocity.
+    if (joint->is_given[KD]) {
+        model->dof_damping[joint->velocity_address] = values[KD];
+        model->actuator_biasprm[mjNBIAS * joint->actuator + 2] = 0;
+    }
+
+    double force = values[EFFORT] + values[KD] * values[VELOCITY];
+    if (joint->is_given[POSITION]) {
+        double kp = joint->is_given[KP] ? values[KP] : joint->servo_kp;
+        force += kp * (values[POSITION] - robot->data->qpos[joint->position_address]);
+    }
+    robot->data->ctrl[control] = force / model->actuator_gear[6 * model->actuator_outadr[joint->actuator]];
+}
+
+void robot_step(Robot *robot, Command *command) {
+    for (int i = 0; command && i < robot->joint_count; i++) {
+        const Joint *joint = &robot->joints[i];
+        if (!joint->is_given[POSITION] && !joint->is_given[VELOCITY] && !joint->is_given[EFFORT]) continue;
+        double values[QUANTITIES];
+        for (int quantity = 0; quantity < QUANTITIES; quantity++) {
+            values[quantity] = command_values(robot, command, quantity)[i];
+        }
+        drive(robot, joint, values);
+    }
+    mj_step(robot->model, robot->data);
+}
+
+const double *robot_base_position(const Robot *robot) { return robot->data->xpos + 3 * robot->base; }
+
+void robot_free(Robot *robot) {
+    for (int quantity = POSITION; quantity <= EFFORT; quantity++) free(robot->joint_state[quantity]);
+    free(robot->joint_names);
+    free(robot->joints);
+    mj_deleteData(robot->data);
+    mj_deleteModel(robot->model);
+}
