@@ -50,22 +50,23 @@ static void bind_input(controller *c, size_t input, double *values, const char *
     check(spinal_writer_bind(c->writer, input, &tensor, &mapping));
 }
 
-static void bind_joint_output(controller *c, size_t output, double *values) {
+static void bind_joint_output(controller *c, const char *name, double *values) {
     const DLTensor tensor = spinal_tensor(values, SPINAL_FLOAT64, 1, (int64_t[]){JOINTS});
     const spinal_mapping mapping = doubles(joint_names, JOINTS);
-    check(spinal_reader_bind(c->reader, output, &tensor, &mapping));
+    check(spinal_reader_bind_named(c->reader, name, &tensor, &mapping));
 }
 
-static void guard(spinal_instance *robot, const spinal_pipeline *pipeline, const controller *c) {
+static void guard(spinal_instance *robot, const spinal_pipeline *pipeline) {
     const size_t target = output_named(pipeline, "joint_targets");
     const spinal_values lowest = {(double[]){-2.7}, 1, NULL}, highest = {(double[]){2.7}, 1, NULL};
-    const spinal_values speed = {(double[]){20.0}, 1, NULL}, pose = {c->position, JOINTS, joint_names};
+    const spinal_values speed = {(double[]){20.0}, 1, NULL};
     const spinal_values limp = {(double[]){0.0}, 1, NULL}, damped = {(double[]){2.0}, 1, NULL};
     spinal_guards *guards;
     check(spinal_guards_create(pipeline, &guards));
     check(spinal_guards_set_limits(guards, target, &lowest, &highest, SPINAL_ACTION_CLAMP));
     check(spinal_guards_set_rate_limit(guards, target, &speed, SPINAL_ACTION_CLAMP));
-    check(spinal_guards_set_blend(guards, target, SECOND / 2, &pose));
+    check(spinal_guards_set_blend_from_input(guards, target, SECOND / 2, input_named(pipeline, "joint_pos")));
+    check(spinal_guards_set_max_tilt(guards, input_named(pipeline, "base_rotation"), 1.0, NULL, SPINAL_ACTION_LATCH));
     check(spinal_guards_set_max_input_age(guards, input_named(pipeline, "joint_pos"), 100 * MILLISECOND,
                                           SPINAL_ACTION_SKIP));
     check(spinal_guards_set_safe_values(guards, output_named(pipeline, "kp"), &limp));
@@ -82,7 +83,7 @@ int main(int argc, char **argv) {
     check(spinal_set_log_callback(print_log, NULL, SPINAL_LOG_INFO));
     check(spinal_pipeline_load(argc > 1 ? argv[1] : "tests/data/quadruped", NULL, &pipeline));
     check(spinal_instance_create(pipeline, &robot));
-    guard(robot, pipeline, &c);
+    guard(robot, pipeline);
 
     // The period is the pipeline's own. The outputs leave 4 ms after each latch, however long the tick took.
     spinal_loop_options options;
@@ -101,9 +102,11 @@ int main(int argc, char **argv) {
     bind_input(&c, inputs[3], c.angular_velocity, NULL, 3);
     bind_input(&c, inputs[4], c.command, NULL, 3);
     check(spinal_reader_create(loop, &c.reader));
-    bind_joint_output(&c, output_named(pipeline, "joint_targets"), c.target);
-    bind_joint_output(&c, output_named(pipeline, "kp"), c.kp);
-    bind_joint_output(&c, output_named(pipeline, "kd"), c.kd);
+    bind_joint_output(&c, "joint_targets", c.target);
+    bind_joint_output(&c, "kp", c.kp);
+    bind_joint_output(&c, "kd", c.kd);
+    spinal_writer_commit(c.writer, SPINAL_NOW, NULL);
+    check(spinal_loop_check_inputs(loop));
     check(spinal_loop_start(loop));
 
     int fresh = 0;
