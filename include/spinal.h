@@ -467,11 +467,10 @@ spinal_status spinal_instance_step(struct spinal_instance *instance);
 // Runs one tick on another binding set. Real-time, if the pipeline is.
 spinal_status spinal_instance_step_set(struct spinal_instance *instance, uint32_t set);
 
-// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step, but
-// by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the pipeline is.
-spinal_status spinal_instance_step_elapsed(struct spinal_instance *instance,
-                                           uint32_t set,
-                                           int64_t elapsed_ns);
+// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step,
+// but by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the
+// pipeline is.
+spinal_status spinal_instance_step_elapsed(struct spinal_instance *instance, uint32_t set, int64_t elapsed_ns);
 
 // Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches. Call it over
 // and over in the last moments before a tick that follows a sleep. Real-time, if the pipeline is.
@@ -487,8 +486,8 @@ spinal_status spinal_instance_snapshot_size(struct spinal_instance *instance, si
 // and any fault. Real-time.
 spinal_status spinal_instance_save(struct spinal_instance *instance, void *snapshot, size_t size);
 
-// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is damaged,
-// or from another pipeline, changes nothing. Real-time.
+// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is
+// damaged, or from another pipeline, changes nothing. Real-time.
 spinal_status spinal_instance_restore(struct spinal_instance *instance, const void *snapshot, size_t size);
 
 // Delivers the ticks' log lines and runs the deleters of given tensors, on this thread. Set-up.
@@ -657,9 +656,9 @@ spinal_status spinal_guards_set_unit_length(struct spinal_guards *guards,
                                             double tolerance,
                                             spinal_action action);
 
-// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or the
-// direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names, and
-// else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
+// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or
+// the direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names,
+// and else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
 spinal_status spinal_guards_set_max_tilt(struct spinal_guards *guards,
                                          size_t input,
                                          double radians,
@@ -689,16 +688,17 @@ spinal_status spinal_guards_set_rate_limit(struct spinal_guards *guards,
                                            const struct spinal_values *per_second,
                                            spinal_action action);
 
-// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a swap
-// and the end of staleness, like a null pose, from the values that last left. A pose that is given while the outputs are
-// not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no blend. Set-up.
+// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a
+// swap and the end of staleness, like a null pose, from the values that last left. A pose that is given while the
+// outputs are not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no
+// blend. Set-up.
 spinal_status spinal_guards_set_blend(struct spinal_guards *guards,
                                       size_t output,
                                       int64_t duration_ns,
                                       const struct spinal_values *pose);
 
-// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints' positions.
-// Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
+// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints'
+// positions. Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
 spinal_status spinal_guards_set_blend_from_input(struct spinal_guards *guards,
                                                  size_t output,
                                                  int64_t duration_ns,
@@ -1007,8 +1007,8 @@ spinal_status spinal_loop_start(struct spinal_loop *loop);
 // a stop came first, while the loop was not running. Set-up.
 spinal_status spinal_loop_run(struct spinal_loop *loop);
 
-// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started again;
-// but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
+// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started
+// again; but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
 spinal_status spinal_loop_stop(struct spinal_loop *loop);
 
 // Prepares the struct for a getter. Real-time.
@@ -1041,12 +1041,11 @@ spinal_status spinal_loop_request(struct spinal_loop *loop, spinal_request reque
 spinal_status spinal_loop_set_guards(struct spinal_loop *loop, const spinal_guards *guards, spinal_ticket *ticket);
 
 // Asks for another instance with the same ports, of the same kinds, to take over with no tick missed. On success the
-// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault
-// stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even then an
-// output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the loop.
-spinal_status spinal_loop_swap(struct spinal_loop *loop,
-                               spinal_instance *instance,
-                               spinal_ticket *ticket);
+// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any
+// fault stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even
+// then an output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the
+// loop.
+spinal_status spinal_loop_swap(struct spinal_loop *loop, spinal_instance *instance, spinal_ticket *ticket);
 
 // Hands back the instance that a swap replaced, or gives SPINAL_TIMEOUT until the swap has happened. The loop's guards
 // and its fault do not come along. The caller frees it. Set-up.
@@ -1072,9 +1071,9 @@ spinal_status spinal_loop_collect(struct spinal_loop *loop);
 
 // ======== Mailboxes ========
 //
-// Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One thread at
-// a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or its writer
-// or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
+// Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One
+// thread at a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or
+// its writer or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
 
 // As a time, the present on the loop's clock.
 #define SPINAL_NOW 9223372036854775807
@@ -1124,11 +1123,9 @@ spinal_status spinal_writer_bind_named(struct spinal_writer *writer,
                                        const spinal_mapping *mapping);
 
 // Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured, or SPINAL_NOW. A
-// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's number,
-// from 1. Real-time.
-spinal_status spinal_writer_commit(struct spinal_writer *writer,
-                                   int64_t time_ns,
-                                   uint64_t *sequence);
+// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's
+// number, from 1. Real-time.
+spinal_status spinal_writer_commit(struct spinal_writer *writer, int64_t time_ns, uint64_t *sequence);
 
 // As spinal_writer_commit, once the work that fills the writer's CUDA tensors is complete. It blocks until then.
 spinal_status spinal_writer_commit_after(struct spinal_writer *writer,

@@ -41,6 +41,7 @@ std::string Health::describe(const spinal_fault &fault) const {
     case SPINAL_CAUSE_DEADLINE: return "missed deadlines";
     case SPINAL_CAUSE_TRIPPED: return "tripped on request";
     case SPINAL_CAUSE_DEVICE_FAULT: return "the GPU or its driver failed";
+    case SPINAL_CAUSE_PANIC: return "internal error";
     default: return "failed tick";
     }
 }

@@ -137,7 +137,8 @@ impl Loop {
     }
 
     /// Asks for something to be done before the next tick. Real-time, but for the system call that wakes the loop
-    /// for a trip, or a triggered loop for any request. [`Status::Busy`] means that 64 requests wait: a trip never gets it.
+    /// for a trip, or a triggered loop for any request. [`Status::Busy`] means that 64 requests wait: a trip never gets
+    /// it.
     pub fn request(&self, request: Request) -> Result<Ticket, Status> {
         if request != Request::Trip {
             return self.send(Command::Request(request));

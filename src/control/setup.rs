@@ -154,8 +154,8 @@ impl Loop {
         Ok(ticket)
     }
 
-    /// Asks for another instance with the same ports, of the same kinds, to take over, with no tick missed. [`Loop::reclaim`] hands back
-    /// the old one.
+    /// Asks for another instance with the same ports, of the same kinds, to take over, with no tick missed.
+    /// [`Loop::reclaim`] hands back the old one.
     ///
     /// The inputs, the bindings, the last outputs and any fault stay with the loop. So do the guards and the recorder,
     /// unless the new instance was given its own; and even then an output keeps its safe values, if it has no others.
@@ -201,7 +201,8 @@ impl Loop {
     }
 
     /// Hands back the instance that a swap replaced. It fails with [`Status::Timeout`](crate::Status::Timeout) until
-    /// the swap has happened. The loop's guards and its fault do not come along. An instance that nobody reclaims is dropped with the loop.
+    /// the swap has happened. The loop's guards and its fault do not come along. An instance that nobody reclaims is
+    /// dropped with the loop.
     pub fn reclaim(&self, ticket: Ticket) -> Result<Instance> {
         let mut setup = lock(&self.setup);
         let is_it = |(sent, _, purpose): &(Ticket, _, Purpose)| *sent == ticket && matches!(purpose, Purpose::Swap(_));

@@ -326,8 +326,8 @@ pub unsafe extern "C" fn spinal_loop_run(r#loop: *mut spinal_loop) -> spinal_sta
     on(r#loop, Loop::run)
 }
 
-/// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started again;
-/// but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
+/// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started
+/// again; but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_stop(r#loop: *mut spinal_loop) -> spinal_status {
     on(r#loop, |it| {
@@ -430,9 +430,10 @@ pub unsafe extern "C" fn spinal_loop_set_guards(
 }
 
 /// Asks for another instance with the same ports, of the same kinds, to take over with no tick missed. On success the
-/// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any fault
-/// stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even then an
-/// output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the loop.
+/// loop owns it, and its handle must not be used or freed again. The inputs, the bindings, the last outputs and any
+/// fault stay with the loop. So do the guards and the recorder, unless the new instance was given its own; and even
+/// then an output keeps its safe values, if it has no others. `ticket` may be null. Set-up, and never waits for the
+/// loop.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_swap(
     r#loop: *mut spinal_loop,

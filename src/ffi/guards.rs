@@ -217,9 +217,9 @@ pub unsafe extern "C" fn spinal_guards_set_unit_length(
     change(guards, |guards| guards.unit_length(input, tolerance, take_action(action)?))
 }
 
-/// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or the
-/// direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names, and
-/// else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
+/// Limits the angle between the body's z axis and the vertical. The input is the body's rotation as a quaternion, or
+/// the direction of gravity in its frame. `order` is "wxyz" or "xyzw" for a quaternion whose components have no names,
+/// and else may be null. SPINAL_ACTION_CLAMP goes on with the last good rotation. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_max_tilt(
     guards: *mut spinal_guards,
@@ -294,9 +294,10 @@ pub unsafe extern "C" fn spinal_guards_set_rate_limit(
     })
 }
 
-/// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a swap
-/// and the end of staleness, like a null pose, from the values that last left. A pose that is given while the outputs are
-/// not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no blend. Set-up.
+/// Blends an output in linearly at every return to SPINAL_OK. A start, clear or reset blends from `pose`; a resume, a
+/// swap and the end of staleness, like a null pose, from the values that last left. A pose that is given while the
+/// outputs are not SPINAL_OK says where the robot is: the next blend and the rate start from it. A duration of 0 is no
+/// blend. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_blend(
     guards: *mut spinal_guards,
@@ -309,8 +310,8 @@ pub unsafe extern "C" fn spinal_guards_set_blend(
     })
 }
 
-/// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints' positions.
-/// Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
+/// As spinal_guards_set_blend, whose pose is what an input holds at the blend's first tick, such as the joints'
+/// positions. Elements are matched by name. It also serves after staleness in which the safe values left. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_guards_set_blend_from_input(
     guards: *mut spinal_guards,

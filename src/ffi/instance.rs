@@ -207,8 +207,9 @@ pub unsafe extern "C" fn spinal_instance_step_set(instance: *mut spinal_instance
     spinal_instance::real_time(instance, |it| it.step_set(set as usize))
 }
 
-/// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step, but
-/// by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the pipeline is.
+/// As spinal_instance_step_set, for a host whose period varies. Rates and blends go by the time since the last step,
+/// but by no more than the period of spinal_guards_set_period, so that a gap lets nothing jump. Real-time, if the
+/// pipeline is.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_step_elapsed(
     instance: *mut spinal_instance,
@@ -266,8 +267,8 @@ pub unsafe extern "C" fn spinal_instance_save(
     })
 }
 
-/// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is damaged,
-/// or from another pipeline, changes nothing. Real-time.
+/// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is
+/// damaged, or from another pipeline, changes nothing. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_restore(
     instance: *mut spinal_instance,

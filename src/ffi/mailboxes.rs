@@ -1,8 +1,8 @@
 //! Mailboxes
 //!
-//! Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One thread at
-//! a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or its writer
-//! or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
+//! Writers and readers exchange the latest values with a loop. Neither holds the other up, or sees a torn set. One
+//! thread at a time may use each; a second gets SPINAL_BUSY. Keep a bound tensor's data alive until it is replaced or
+//! its writer or reader is freed. Only a commit, read or sample touches it, on the caller's thread.
 
 use std::ffi::c_char;
 use std::time::Duration;
@@ -100,8 +100,8 @@ pub unsafe extern "C" fn spinal_writer_bind_named(
 }
 
 /// Copies all of the writer's inputs to the loop as one set. `time_ns` is when they were measured, or SPINAL_NOW. A
-/// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's number,
-/// from 1. Real-time.
+/// time in the future counts as now only the first time it is seen. `sequence`, which may be null, gets the set's
+/// number, from 1. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_writer_commit(
     writer: *mut spinal_writer,

@@ -1,7 +1,7 @@
 //! One robot's state, with its bindings and guards.
 //!
-//! `interlock` decides what leaves. Only `cpu` and `cuda` know how a tick is executed: bindings, guard settings, faults,
-//! operation ids and snapshots are the same for every device.
+//! `interlock` decides what leaves. Only `cpu` and `cuda` know how a tick is executed: bindings, guard settings,
+//! faults, operation ids and snapshots are the same for every device.
 
 mod bindings;
 mod cpu;

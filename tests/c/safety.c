@@ -225,7 +225,8 @@ static void warnings(void) {
 
     // The same pipeline, exported for another rate.
     char yaml[4096] = {0}, model[4096];
-    FILE *description = fopen(in(probes, "plain/probe.yaml"), "r"), *network = fopen(in(probes, "plain/probe.onnx"), "r");
+    FILE *description = fopen(in(probes, "plain/probe.yaml"), "r");
+    FILE *network = fopen(in(probes, "plain/probe.onnx"), "r");
     const spinal_file files[] = {{"probe.yaml", yaml, fread(yaml, 1, sizeof yaml - 1, description)},
                                  {"probe.onnx", model, fread(model, 1, sizeof model, network)}};
     spinal_pipeline *slower;

@@ -1,4 +1,5 @@
-//! Sequences of calls on a loop: periodic or triggered, with a reader that also samples, or a callback, as its consumer.
+//! Sequences of calls on a loop: periodic or triggered, with a reader that also samples, or a callback, as its
+//! consumer.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,6 +24,10 @@ fn duration(nanoseconds: i64) -> Duration {
     Duration::from_nanos(nanoseconds as u64)
 }
 
+fn halts_chunks(status: Result<(), Status>) -> bool {
+    matches!(status, Err(Status::Faulted | Status::Paused | Status::Stale | Status::NotReady))
+}
+
 impl Outputs for Reader {
     fn copy<T: Element>(&mut self, output: usize, values: &mut [T]) -> bool {
         self.get(output, values).is_ok()
@@ -35,10 +40,10 @@ impl Outputs for spinal::Outputs<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Called {
     Latch { tick: u64 },
-    Release(Reading, Option<Values>),
+    Release(Reading, Option<Box<Values>>),
 }
 
 /// Reports every callback. Unless it is the consumer, it leaves held and safe values alone.
@@ -58,7 +63,7 @@ impl Callbacks for Tap {
     }
 
     fn release(&mut self, outputs: &mut spinal::Outputs<'_>) {
-        let values = (self.is_consumer || outputs.reading().status.is_ok()).then(|| outputs.values());
+        let values = (self.is_consumer || outputs.reading().status.is_ok()).then(|| Box::new(outputs.values()));
         self.calls.send(Called::Release(*outputs.reading(), values)).unwrap();
     }
 }
@@ -89,6 +94,7 @@ struct Sample {
     time: i64,
     value: f64,
     shaped: Option<Shaped>,
+    halts: u64,
 }
 
 struct Rig {
@@ -113,6 +119,8 @@ struct Rig {
     has_seen_future: bool,
     status: Result<(), Status>,
     sequence: u64,
+    /// How many callbacks have had a status that halts a chunk. A reader can miss these.
+    halts: u64,
     sample: Option<Sample>,
 }
 
@@ -202,7 +210,7 @@ impl Rig {
     }
 
     fn take_call(&mut self, called: Called) {
-        self.consumer.log(called);
+        self.consumer.log(called.clone());
         let Called::Release(reading, values) = called else {
             let Called::Latch { tick } = called else { return };
             self.take_answers(tick);
@@ -212,9 +220,10 @@ impl Rig {
         };
         let is_new_fault = self.status != Err(Status::Faulted);
         self.status = reading.status;
+        self.halts += u64::from(halts_chunks(reading.status));
         self.consumer.note_status(reading.status, reading.fault);
         self.consumer.check_cause(reading.fault.filter(|_| is_new_fault), &self.latched);
-        match (reading.status, values) {
+        match (reading.status, values.map(|values| *values)) {
             (Ok(()), Some(values)) if reading.sequence != self.sequence => {
                 let Timing { period, is_triggered, .. } = self.timing;
                 self.consumer.good(values, &self.latched, [if is_triggered { 0 } else { period }, period]);
@@ -243,8 +252,8 @@ impl Rig {
             self.consumer.hold(status, values);
         }
         if has_row {
-            let sample =
-                Sample { reading, time: self.control.now(), value: row[0].into(), shaped: self.consumer.shaped };
+            let (time, shaped) = (self.control.now(), self.consumer.shaped);
+            let sample = Sample { reading, time, value: row[0].into(), shaped, halts: self.halts };
             self.consumer.remember([sample.value]);
             if let Some(last) = self.sample.replace(sample) {
                 self.check_sample(last, sample, values.chunk.unwrap());
@@ -256,23 +265,16 @@ impl Rig {
         let row = |sample: &Sample, time: i64| {
             ((time - sample.reading.latch_time - self.timing.offset).div_euclid(ROW_NS)).clamp(0, ROWS as i64 - 1)
         };
-        let is_halted = |sample: &Sample| {
-            matches!(sample.reading.status, Err(Status::Faulted | Status::Paused | Status::Stale | Status::NotReady))
-        };
+        let is_halted = |sample: &Sample| halts_chunks(sample.reading.status);
         let (consumer, is_same) = (&self.consumer, this.reading.sequence == last.reading.sequence);
+        let is_playing = |sample: &Sample| sample.value == chunk[row(sample, sample.time) as usize];
+        // A skipped tick leaves a chunk playing only if it was.
+        let was_playing = is_same && last.halts == this.halts && last.reading.status.is_ok() && is_playing(&last);
         if is_same && is_halted(&last) {
             let is_safe = consumer.is_safe_value(this.value);
             rule!(consumer, 3, this.value == last.value || is_safe, "the chunk moved from {last:?} to {this:?}");
-        } else if !is_halted(&this)
-            && (this.reading.status.is_ok()
-                || last.value == chunk[row(&last, last.time) as usize] && last.reading.status.is_ok() && is_same)
-        {
-            rule!(
-                consumer,
-                3,
-                this.value == chunk[row(&this, this.time) as usize],
-                "{this:?} is not playing {chunk:?}"
-            );
+        } else if this.reading.status.is_ok() || (was_playing && !is_halted(&this)) {
+            rule!(consumer, 3, is_playing(&this), "{this:?} is not playing {chunk:?}");
         }
         let rate = |sample: &Sample| sample.shaped.and_then(|it| it.settings.rate).map(|it| it.0 * ROW_NS as f64 / 1e9);
         let (Ok(()), Some(step), 0..=1) =
@@ -336,6 +338,7 @@ pub fn drive(pipeline: &Pipeline, seed: u64, rounds_upward: bool) -> Consumer {
         has_seen_future: false,
         status: Err(Status::NotReady),
         sequence: 0,
+        halts: 0,
         sample: None,
     };
     rig.commit();

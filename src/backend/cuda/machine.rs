@@ -66,7 +66,8 @@ impl Machine {
     /// Queues a sequence. A foreign call that fails leaves its message in `failure`, and its mark on the device.
     ///
     /// # Safety
-    /// The sequence was captured on this machine. It, and all that its steps point at, lives until the work is complete.
+    /// The sequence was captured on this machine. It, and all that its steps point at, lives until the work is
+    /// complete.
     #[inline]
     pub unsafe fn launch(&mut self, queue: &Queue<'_>, sequence: &Sequence, failure: &mut Message) -> Call<()> {
         let mut has_failed = false;

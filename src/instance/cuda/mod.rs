@@ -187,7 +187,8 @@ impl Executor {
         queued.unwrap_or(Err(Refusal::Lost))
     }
 
-    /// Whether the first `count` pending operations, at least one, are complete by the deadline. On a failed device all are.
+    /// Whether the first `count` pending operations, at least one, are complete by the deadline. On a failed device all
+    /// are.
     fn is_complete(&mut self, count: usize, deadline: Option<Instant>) -> bool {
         let last = self.ring.pending[count - 1].slot;
         self.with_queue(|this, queue| queue.reaches(this.ring.event(last), deadline)).unwrap_or(true)

@@ -45,7 +45,8 @@ impl Rotation {
             ),
             _ => bail!(
                 TensorMismatch,
-                "shape {:?} holds neither a quaternion nor a direction; choose an input whose last axis has 4 or 3 elements",
+                "shape {:?} holds neither a quaternion nor a direction; choose an input \
+                 whose last axis has 4 or 3 elements",
                 port.shape
             ),
         };

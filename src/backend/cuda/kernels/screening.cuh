@@ -38,7 +38,8 @@ struct Screening {
         f64 value = to_f64(it.bits, input.slot.dtype);
         if (!(value < limits.low || value > limits.high)) return it;
         if (guards.limits != Action::Clamp)
-            return {bits, 0, Breach::of_value(input.port, input.index, Cause::InputLimit, guards.limits).encoded(), value};
+            return {bits, 0, Breach::of_value(input.port, input.index, Cause::InputLimit, guards.limits).encoded(),
+                    value};
         return {from_f64(fmin(fmax(value, limits.low), limits.high), input.slot.dtype), it.clamps + 1, NO_BREACH, 0};
     }
 

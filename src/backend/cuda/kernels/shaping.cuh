@@ -106,7 +106,8 @@ struct Shaping {
         f64 step = bounds().per_second * (row_ns() / 1e9);
         f64 previous = row > 0 ? above.shaped : before(last_row(0)), span_ns = row > 0 ? row_ns() : first_span_ns();
         if (row == 0 && is_playing() && is_timed()) span_ns = fmin(span_ns, played_ns(0) - f64(last_row(0)) * row_ns());
-        f64 reach = bounds().per_second * (span_ns / 1e9), start_ns = f64(row) * row_ns(), delay_ns = f64(pace().delay_ns);
+        f64 reach = bounds().per_second * (span_ns / 1e9);
+        f64 start_ns = f64(row) * row_ns(), delay_ns = f64(pace().delay_ns);
         if (!is_timed() || pace().playback == Playback::Stepped || start_ns >= delay_ns + row_ns())
             return clamp(value, previous, reach);
 

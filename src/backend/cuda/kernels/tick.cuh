@@ -162,7 +162,8 @@ __device__ inline f64 evidence(const DeviceState& device, const Breach& breach) 
         return device.element_guards[device.outputs_side.slots[breach.port].first + breach.element].evidence;
     Element input = {device.inputs_side.slots[breach.port], breach.port, breach.element};
     Screening screening = {device, device.input_guards[breach.port], nullptr};
-    return (breach.is_of_rotation() ? screening.rotation(input, input, {}) : screening.alone(input, screening.sample(input)))
+    return (breach.is_of_rotation() ? screening.rotation(input, input, {})
+                                    : screening.alone(input, screening.sample(input)))
         .evidence;
 }
 
@@ -211,7 +212,8 @@ __device__ inline void finish(const Frame& frame, const DeviceState& device) {
         }
     }
     if (verdict.is_good) {
-        progress.blended_ns = min((progress.next_blend != 0 ? 0 : progress.blended_ns) + request.pace.period_ns, LONGEST_NS);
+        progress.blended_ns =
+            min((progress.next_blend != 0 ? 0 : progress.blended_ns) + request.pace.period_ns, LONGEST_NS);
         progress.next_blend = progress.played_ns = 0;
         progress.is_playing = true;
         progress.is_returning = device.tick->is_behind;
