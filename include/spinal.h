@@ -1008,7 +1008,8 @@ spinal_status spinal_loop_start(struct spinal_loop *loop);
 spinal_status spinal_loop_run(struct spinal_loop *loop);
 
 // Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started
-// again; but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
+// again; but called from a callback, it cannot wait for that tick. The outputs then go stale at their maximum age.
+// Set-up.
 spinal_status spinal_loop_stop(struct spinal_loop *loop);
 
 // Prepares the struct for a getter. Real-time.
@@ -1057,7 +1058,8 @@ spinal_status spinal_loop_reclaim(struct spinal_loop *loop, spinal_ticket ticket
 spinal_status spinal_loop_acknowledged(const struct spinal_loop *loop, spinal_ticket ticket, uint64_t *tick);
 
 // As spinal_loop_acknowledged, but it first waits for the request. The timeout is in real time, and a negative one is
-// for ever. If no thread drives the loop, this one serves the request. It blocks, and allocates nothing.
+// for ever. If no thread drives the loop, this one serves the request; but on the caller's clock, a tick that is under
+// way must first be advanced to its release. It blocks, and allocates nothing.
 spinal_status spinal_loop_wait(struct spinal_loop *loop, spinal_ticket ticket, int64_t timeout_ns, uint64_t *tick);
 
 // Prepares the struct for a getter. Real-time.

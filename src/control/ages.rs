@@ -29,12 +29,12 @@ impl InputAges {
 
     /// Counts the stale inputs among those just sampled, and returns the gravest breach.
     pub fn judge(&mut self, instance: &mut Instance, now: i64, counters: &Counters) -> Result<(), Breach> {
-        let mut breach: Option<Breach> = None;
+        let mut gravest = None;
         for (input, times) in self.0.iter_mut().enumerate() {
             let (Some(times), guard) = (times, instance.guards().settings.inputs[input].max_age_ns) else { continue };
             // A bound tensor may lie on a GPU, and is fetched from there only for a guard.
             if let Some(measured) = times.new.take()
-                && ((guard.is_none() && instance.is_bound(input)) || instance.accepts(input))
+                && ((guard.is_none() && instance.is_bound(input)) || instance.breach_of(input).is_none())
             {
                 times.accepted = measured;
             }
@@ -42,11 +42,16 @@ impl InputAges {
                 && now.saturating_sub(times.accepted) > bound
             {
                 counters.stale_inputs.add(1);
-                if action != Action::Clamp && breach.is_none_or(|first| !first.latches && action == Action::Latch) {
-                    breach = Some(Breach::new(Cause::StaleInput, action).port(input));
+                if action != Action::Clamp {
+                    Breach::new(Cause::StaleInput, action).port(input).keep_gravest(&mut gravest);
                 }
             }
         }
-        breach.map_or(Ok(()), Err)
+        if gravest.is_some() {
+            // The tick will not come as far as the other guards, and a skip must hide no fault.
+            let breaches = (0..self.0.len()).filter_map(|input| instance.breach_of(input));
+            breaches.for_each(|breach| breach.keep_gravest(&mut gravest));
+        }
+        gravest.map_or(Ok(()), Err)
     }
 }

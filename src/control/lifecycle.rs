@@ -32,14 +32,15 @@ pub enum EarlierStop {
 
 impl Lifecycle {
     /// Takes the right to drive, and returns whether a stop had come first. `None` if another run has that right.
-    /// One that has been told to stop is waited for.
+    /// One that has been told to stop is waited for, unless stops are to be obeyed: its end would use up a later one.
     pub fn claim(&self, earlier: EarlierStop) -> Option<bool> {
-        let kept = if earlier == EarlierStop::Obey { !0 } else { !STOP };
+        let obeys = earlier == EarlierStop::Obey;
+        let kept = if obeys { !0 } else { !STOP };
         loop {
             let claim = |word| (word & CLAIMED == 0).then_some(word & kept | CLAIMED);
             match self.word.fetch_update(Ordering::AcqRel, Ordering::Acquire, claim) {
                 Ok(word) => return Some(word & STOP != 0),
-                Err(word) if word & STOP == 0 || self.is_driver(word) => return None,
+                Err(word) if obeys || word & STOP == 0 || self.is_driver(word) => return None,
                 Err(word) => self.wait_for_end(word),
             }
         }

@@ -173,7 +173,8 @@ impl Loop {
     }
 
     /// [`Loop::acknowledged`], which first waits for the request. The timeout is in real time, whatever the loop's
-    /// clock. If no thread drives the loop, this one serves the request.
+    /// clock. If no thread drives the loop, this one serves the request; but on the caller's clock, a tick that is
+    /// under way must first be advanced to its release.
     pub fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<u64, Status> {
         let answer = self.shared.wait(timeout, || {
             if self.shared.lifecycle.is_idle() && self.acknowledged(ticket) == Err(Status::Timeout) {

@@ -111,7 +111,7 @@ impl Loop {
 
     /// Stops after the tick in progress. When it returns, no callback is running or will run, until the loop is started
     /// again. The thread that drives the loop cannot wait for itself, so there the tick is still to be finished.
-    /// The outputs then go stale.
+    /// The outputs then go stale at their maximum age.
     pub fn stop(&self) {
         let lifecycle = &self.shared.lifecycle;
         let is_driver = lifecycle.is_driven_by_this_thread();

@@ -20,6 +20,9 @@ use crate::float_mode::StandardMode;
 use crate::instance::{Action, Breach, Cause, Guard, Instance, Pace, Packing, Playback, Verdict};
 use crate::telemetry::record::Timing;
 
+/// The most that the first time between two triggers counts as, where nothing says whether it was a gap.
+const FIRST_PERIOD_NS: i64 = 100_000_000;
+
 /// A tick that is under way.
 #[derive(Clone, Copy)]
 pub(super) struct Tick {
@@ -323,7 +326,7 @@ impl Ticker {
         let interval = self.last_latch.replace(latch_time).map(|last| latch_time - last);
         let given = self.shared.schedule.period.or(self.instance.guards().settings.period_ns);
         let usual = match self.instance.interlock().is_followed {
-            true => std::mem::replace(&mut self.last_interval, interval).or(interval),
+            true => std::mem::replace(&mut self.last_interval, interval).or(interval.and(Some(FIRST_PERIOD_NS))),
             false => self.last_interval,
         };
         given.or(usual).unwrap_or(0).min(interval.unwrap_or(i64::MAX))

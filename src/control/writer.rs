@@ -50,7 +50,8 @@ pub struct Writer {
     origins: Vec<Origin>,
     written: Box<[u8]>,
     sequence: u64,
-    future: Option<FutureStamp>,
+    /// The last such stamp, and the greatest. To remember all below that would let one wild stamp outdate the rest.
+    future: Option<[FutureStamp; 2]>,
     _lease: Arc<()>,
     pub(crate) message: Message,
 }
@@ -143,7 +144,7 @@ impl Writer {
         self.sender.send(|commit| {
             commit.bytes.copy_from_slice(&self.written);
             (commit.time, commit.sequence) = (time, self.sequence);
-            commit.future_stamp = self.future.map(|future| future.stamp);
+            commit.future_stamp = self.future.map(|[last, _]| last.stamp);
         });
         if self.sequence == 1 {
             self.layout.inputs.iter().for_each(|&input| self.shared.has_value[input].store(true, Ordering::Relaxed));
@@ -154,12 +155,16 @@ impl Writer {
     /// The time that a stamp counts as.
     fn time_of(&mut self, stamp: Option<i64>) -> i64 {
         let now = self.shared.time.now();
-        match (stamp.filter(|&stamp| stamp != i64::MAX), self.future) {
-            (None, _) => now,
-            (Some(stamp), Some(seen)) if stamp == seen.stamp || (now < stamp && stamp < seen.stamp) => seen.time,
-            (Some(stamp), _) if stamp > now => self.future.insert(FutureStamp { stamp, time: now }).time,
-            (Some(stamp), _) => stamp,
+        let Some(stamp) = stamp.filter(|&stamp| stamp != i64::MAX) else { return now };
+        if let Some(seen) = self.future.iter().flatten().find(|seen| seen.stamp == stamp) {
+            return seen.time;
         }
+        if stamp > now {
+            let last = FutureStamp { stamp, time: now };
+            let greatest = self.future.map(|[_, greatest]| greatest).filter(|greatest| greatest.stamp > stamp);
+            self.future = Some([last, greatest.unwrap_or(last)]);
+        }
+        stamp.min(now)
     }
 
     /// [`Writer::commit`], once the work that fills its CUDA tensors is complete. It blocks until then.

@@ -327,7 +327,8 @@ pub unsafe extern "C" fn spinal_loop_run(r#loop: *mut spinal_loop) -> spinal_sta
 }
 
 /// Stops after the tick in progress. When it returns no callback is running or will run, until the loop is started
-/// again; but called from a callback, it cannot wait for that tick. The outputs then go stale. Set-up.
+/// again; but called from a callback, it cannot wait for that tick. The outputs then go stale at their maximum age.
+/// Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_stop(r#loop: *mut spinal_loop) -> spinal_status {
     on(r#loop, |it| {
@@ -471,7 +472,8 @@ pub unsafe extern "C" fn spinal_loop_acknowledged(
 }
 
 /// As spinal_loop_acknowledged, but it first waits for the request. The timeout is in real time, and a negative one is
-/// for ever. If no thread drives the loop, this one serves the request. It blocks, and allocates nothing.
+/// for ever. If no thread drives the loop, this one serves the request; but on the caller's clock, a tick that is under
+/// way must first be advanced to its release. It blocks, and allocates nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_wait(
     r#loop: *mut spinal_loop,

@@ -9,7 +9,7 @@ use log::Level;
 
 use super::interlock::{Freshness, Safety};
 use super::screening::screen;
-use super::{Access, ActiveGuards, Event, Fault, Instance, Interlock};
+use super::{Access, ActiveGuards, Breach, Event, Fault, Instance, Interlock};
 use crate::error::Status;
 use crate::telemetry::record::Kind;
 use crate::telemetry::{Collector, monotonic_ns};
@@ -71,15 +71,16 @@ impl Instance {
         self.bindings.set(0).outputs.iter().any(Option::is_some)
     }
 
-    /// Whether the guards would take an input that was sampled on the host, without falling back on an older value.
-    pub(crate) fn accepts(&mut self, input: usize) -> bool {
+    /// What the guards have against an input that was sampled on the host, with no older value to fall back on.
+    pub(crate) fn breach_of(&mut self, input: usize) -> Option<Breach> {
         let (guards, dtype) = (&self.guards.settings.inputs[input], self.pipeline.inputs()[input].dtype);
         let (values, screened) =
             (self.executor.input(input), &mut self.state.screened[self.input_packing.range(input)]);
-        !guards.needs_screening(dtype, values) || {
-            screened.copy_from_slice(values);
-            screen(guards, dtype, screened, None).is_ok()
+        if !guards.needs_screening(dtype, values) {
+            return None;
         }
+        screened.copy_from_slice(values);
+        screen(guards, dtype, screened, None).err().map(|breach| breach.port(input))
     }
 
     /// Writes what a loop releases to the bound tensors. One on a GPU that cannot be written latches a fault.

@@ -121,6 +121,13 @@ impl Breach {
         Self { value: cosine.clamp(-1.0, 1.0).acos(), ..self }
     }
 
+    /// Keeps the first breach that latches, or else the first.
+    pub fn keep_gravest(self, gravest: &mut Option<Self>) {
+        if gravest.is_none_or(|earlier| self.latches && !earlier.latches) {
+            *gravest = Some(self);
+        }
+    }
+
     pub fn status(&self) -> Status {
         self.cause.status()
     }

@@ -32,12 +32,13 @@ impl Instance {
 
     /// Ends a fault, and starts the blends again. Feedback is as the last good tick left it. Real-time.
     pub fn clear(&mut self) -> Result<(), Status> {
+        let was_tripped = self.take_trip();
         match self.synchronize(Access::Write).interlock.fault {
-            Some(fault) if fault.needs_reset => return Err(self.explain(fault, Status::Faulted)),
-            Some(_) => {
-                self.is_tripped.store(false, Ordering::Relaxed);
-                self.intervene(Event::Clear, Kind::Clear);
+            Some(fault) if fault.needs_reset => {
+                self.is_tripped.fetch_or(was_tripped, Ordering::Relaxed);
+                return Err(self.explain(fault, Status::Faulted));
             }
+            Some(_) => self.intervene(Event::Clear, Kind::Clear),
             None => {}
         }
         Ok(())
@@ -46,22 +47,29 @@ impl Instance {
     /// Returns feedback and the segments' memory to their initial values, and ends any fault. There are no outputs
     /// until the next good tick. Bindings, written inputs and guards stay. Real-time.
     pub fn reset(&mut self) {
+        self.take_trip();
         let state = self.synchronize(Access::Write);
         state.ports.iter_mut().for_each(|port| port.is_ready = 0);
         // With no outputs to read, the next fault must give them afresh.
         state.interlock.apply(Event::NewSafeValues);
-        self.restart(true);
+        self.rewind(true);
     }
 
     /// A reset in a loop, where the robot still follows the last outputs.
     pub(crate) fn restart(&mut self, ends_fault: bool) {
+        if ends_fault {
+            self.take_trip();
+        }
+        self.rewind(ends_fault);
+    }
+
+    fn rewind(&mut self, ends_fault: bool) {
         let state = self.synchronize(Access::Write);
         state.has_accepted = false;
         let kept = state.interlock.fault.filter(|_| !ends_fault);
         state.interlock.apply(Event::Reset);
-        match kept {
-            Some(fault) => state.interlock.apply(Event::Latch(Fault { needs_reset: false, ..fault })),
-            None => self.is_tripped.store(false, Ordering::Relaxed),
+        if let Some(fault) = kept {
+            state.interlock.apply(Event::Latch(Fault { needs_reset: false, ..fault }));
         }
         self.executor.reset();
         self.record_change(Kind::Reset);
@@ -114,6 +122,16 @@ impl Instance {
         if self.has_unnoticed_trip() {
             self.raise(Cause::Tripped);
         }
+    }
+
+    /// Turns any trip into a fault that can be ended. It comes first in a clear or reset, which may wait for a GPU,
+    /// so that a trip from another thread in the meantime stands.
+    fn take_trip(&mut self) -> bool {
+        let was_tripped = self.is_tripped.swap(false, Ordering::Relaxed);
+        if was_tripped {
+            self.raise(Cause::Tripped);
+        }
+        was_tripped
     }
 
     /// Latches a fault between ticks. An earlier one keeps its record.

@@ -92,7 +92,7 @@ impl Instance {
         self.deliver(set, result)
     }
 
-    /// Takes the bound inputs. With `on_host`, [`Instance::accepts`] can then judge them even on a GPU.
+    /// Takes the bound inputs. With `on_host`, [`Instance::breach_of`] can then judge them even on a GPU.
     #[inline(never)]
     pub(crate) fn sample(&mut self, set: usize, on_host: bool) -> Result<(), Breach> {
         self.synchronize(Access::Submit);

@@ -508,3 +508,34 @@ fn an_hour_of_ticks_neither_drifts_nor_allocates() {
     assert_eq!((statistics.ticks, statistics.skipped_periods, statistics.release_error.max), (216_000, 0, ms(0)));
     assert_eq!((rig.times(), rig.total()), ((last, last + 3 * MS), 215_999.0));
 }
+
+#[test]
+fn a_repeated_future_stamp_ages_and_one_wild_stamp_outdates_no_others() {
+    let mut rig = with_safe_values(|guards| guards.max_input_age(POSITION, ms(50), Action::Skip));
+    let mut status_after = |stamp: fn(i64, i64) -> i64| {
+        let mut status = Ok(());
+        for nth in 0..10 {
+            let stamp = stamp(nth, rig.control.now());
+            rig.writer.write(POSITION, &[1f32; 3]).and(rig.writer.commit(Some(stamp))).unwrap();
+            status = rig.wait(20).0;
+        }
+        status
+    };
+    assert_eq!(status_after(|nth, _| (1 << 60) + nth % 2), Err(Status::Stale));
+    assert_eq!(status_after(|_, now| now + 1000), Ok(()));
+}
+
+#[test]
+fn the_first_gap_between_triggers_is_bounded_where_nothing_gives_the_period() {
+    let pipeline = Pipeline::load(data("tiny")).unwrap();
+    let mut robot = Instance::new(&pipeline).unwrap();
+    robot.write(0, &[0f32; 4]).unwrap();
+    let control = Loop::new(robot, &LoopOptions::new().clock(Clock::Manual).triggered(true)).unwrap();
+    control.set_guards(spinal::Guards::new(&pipeline).blend(0, ms(1000), Some(All(1000.0))).unwrap()).unwrap();
+    let (mut reader, mut action) = (control.reader().unwrap(), [0f32]);
+    for _ in 0..2 {
+        control.trigger().and(control.advance(ms(10_000)).map_err(|error| error.status())).unwrap();
+    }
+    reader.read().status.and(reader.get(0, &mut action)).unwrap();
+    assert!((action[0] - 900.0).abs() < 1.0, "{action:?}");
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spinal::Values::{All, Each, Named};
-use spinal::{Action, Cause, Guards, Instance, Mapping, Pipeline, Result, Status, Tensor};
+use spinal::{Action, Cause, Clock, Guards, Instance, Loop, LoopOptions, Mapping, Pipeline, Result, Status, Tensor};
 
 use crate::model::{BLENDED, CHUNK, COARSE, GOAL, GRAVITY, JOINTS, LIMITED, POSE, SLOPE, UPRIGHT};
 use crate::probe::{assert_says, ms, read, relay, relay_with};
@@ -176,4 +176,48 @@ fn missing_inputs_and_unknown_names_are_named() {
     assert_says(robot.check_inputs(1).unwrap_err(), ": 'relay/joints', 'relay/pose', 'relay/gravity';");
     assert_eq!(robot.check_inputs(8).unwrap_err().status(), Status::InvalidArgument);
     robot_of(&relay(), |guards| Ok(guards)).check_inputs(0).unwrap();
+}
+
+#[test]
+fn a_skip_hides_no_fault_of_another_value() {
+    let guarded = || {
+        robot(|guards| {
+            guards.input_limits(JOINTS, All(-3.0), All(3.0), Action::Skip)?;
+            guards.max_tilt(POSE, 1.0, None, Action::Latch)?.max_tilt(GRAVITY, 1.0, None, Action::Latch)
+        })
+    };
+    for joints in [[9.0; 3], [f32::NAN; 3]] {
+        let mut robot = guarded();
+        robot.write(JOINTS, &joints).unwrap();
+        assert_eq!(step(&mut robot, GRAVITY, &[0.0, 0.0, 1.0]), Err(Status::OutOfBounds));
+        assert_eq!(robot.fault().map(|fault| (fault.cause, fault.port)), Some((Cause::Tilt, Some(GRAVITY))));
+    }
+    let mut robot = guarded();
+    assert_eq!((turn(&mut robot, [f32::NAN, 1.0, 0.0, 0.0]), robot.fault()), (Err(Status::NonFinite), None));
+    let lost_and_fallen = [&UPRIGHT[..7], &[f32::NAN; 3], &[0.0, 1.0, 0.0, 0.0]].concat();
+    assert_eq!(step(&mut robot, POSE, &lost_and_fallen), Err(Status::OutOfBounds));
+    assert_eq!(robot.fault().map(|fault| fault.cause), Some(Cause::Tilt));
+}
+
+#[test]
+fn a_stale_input_hides_no_fall() {
+    let robot =
+        robot(|guards| guards.max_input_age(GOAL, ms(30), Action::Skip)?.max_tilt(GRAVITY, 1.0, None, Action::Latch));
+    let control = Loop::new(robot, &LoopOptions::new().clock(Clock::Manual).period(ms(20))).unwrap();
+    let (mut writer, mut reader) = (control.writer(&[GRAVITY]).unwrap(), control.reader().unwrap());
+    control.advance(ms(50)).unwrap();
+    assert_eq!(reader.read().status, Err(Status::Stale));
+    writer.write(GRAVITY, &[0f32, 0.0, 1.0]).and(writer.commit(None)).unwrap();
+    control.advance(ms(20)).unwrap();
+    assert_eq!(reader.read().fault.map(|fault| fault.cause), Some(Cause::Tilt));
+}
+
+#[test]
+fn clamping_falls_back_only_on_a_rotation_that_passes_the_guards_in_force() {
+    let pipeline = relay();
+    let mut robot = robot_of(&pipeline, |guards| guards.max_tilt(POSE, 3.0, None, Action::Clamp));
+    let leaning = [0.6, 0.8, 0.0, 0.0];
+    assert_eq!(turn(&mut robot, leaning), Ok(leaning));
+    robot.set_guards(Guards::new(&pipeline).max_tilt(POSE, 1.0, None, Action::Clamp).unwrap()).unwrap();
+    assert_eq!(turn(&mut robot, leaning), Err(Status::OutOfBounds));
 }

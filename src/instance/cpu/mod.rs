@@ -149,17 +149,20 @@ impl Executor {
     // Not inlined, here and in `stage`, so that warming runs the very code that a tick does.
     #[inline(never)]
     fn screen(&self, guards: &Settings, state: &mut State) -> Result<u64, Breach> {
-        let mut clamps = 0;
+        let (mut clamps, mut gravest) = (0, None);
         for (input, (slot, guards)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
             let values = &self.machine.memory()[slot.memory.clone()];
             if guards.needs_screening(slot.dtype, values) {
                 let last = state.has_accepted.then(|| &state.accepted[slot.packed.clone()]);
                 let screened = &mut state.screened[slot.packed.clone()];
                 screened.copy_from_slice(values);
-                clamps += screen(guards, slot.dtype, screened, last).map_err(|breach| breach.port(input))?;
+                match screen(guards, slot.dtype, screened, last) {
+                    Ok(count) => clamps += count,
+                    Err(breach) => breach.port(input).keep_gravest(&mut gravest),
+                }
             }
         }
-        Ok(clamps)
+        gravest.map_or(Ok(clamps), Err)
     }
 
     #[cold]

@@ -6,8 +6,8 @@
 constexpr u64 NO_BREACH = ~0ull;
 
 struct Breach {
-    // In the order in which a tick meets them.
-    enum Stage : u32 { Imposed, Port, Feedback };
+    // In the order in which a tick meets them. Among the inputs, a breach that latches comes first.
+    enum Stage : u32 { Imposed, LatchingInput, Port, Feedback };
     enum Value : u32 { NotANumber, Positive, Negative, Finite };
 
     u32 stage, port, element, value, cause;
@@ -36,6 +36,10 @@ struct Breach {
 
     __device__ static Breach of_value(u32 port, u32 element, u32 cause, u32 action) {
         return {Port, port, element, Finite, cause, action == Action::Latch};
+    }
+
+    __device__ u64 encoded_for_input() const {
+        return Breach{latches ? u32(LatchingInput) : stage, port, element, value, cause, latches}.encoded();
     }
 
     __device__ void raise(u64* first) const { atomicMin(first, encoded()); }
