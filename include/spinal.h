@@ -843,8 +843,9 @@ spinal_status spinal_profile_save_timeline(const struct spinal_profile *profile,
 // What comes with a tick's outputs.
 typedef struct spinal_reading {
     size_t struct_size;
-    // SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that no tick has run since the start, a
-    // clear or a resume. With any status but SPINAL_OK, what outputs there are hold, or are the safe values.
+    // SPINAL_OK for fresh outputs of a good tick. With any other status, what outputs there are hold, or are the safe
+    // values. From a clear or a resume to the next release it is SPINAL_PAUSED, or in a triggered loop
+    // SPINAL_NOT_READY, as it is at the start.
     spinal_status status;
     // For a sample, 1 if its time is after the chunk's last row, which then holds.
     uint32_t is_past_end;

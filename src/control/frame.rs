@@ -12,8 +12,9 @@ use crate::telemetry::touched;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reading {
-    /// `Ok` for fresh outputs of a good tick. [`Status::NotReady`] means that no tick has run since the
-    /// start, a clear or a resume. With any status but `Ok`, what outputs there are hold, or are the safe values.
+    /// `Ok` for fresh outputs of a good tick. With any other status, what outputs there are hold, or are the safe
+    /// values. From a clear or a resume to the next release it is [`Status::Paused`], or in a triggered loop
+    /// [`Status::NotReady`], as it is at the start.
     pub status: Result<(), Status>,
     /// How many good ticks have been released.
     pub sequence: u64,
@@ -170,7 +171,12 @@ impl Frame {
             stop = stop.min(shared.trips.time().clamp(release_time, now.max(release_time)));
         }
 
-        let (status, fault, gives_safe_values) = (interlock.status(), interlock.fault, interlock.gives_safe_values());
+        let status = match interlock.status() {
+            // A controller may take `NotReady` to mean that there is nothing to send, and the tick is about to come.
+            Err(Status::NotReady) if sequence > 0 && !shared.schedule.is_triggered => Err(Status::Paused),
+            status => status,
+        };
+        let (fault, gives_safe_values) = (interlock.fault, interlock.gives_safe_values());
         let kind = match status {
             Err(Status::Faulted) => Some(Notice::FAULTED),
             Err(Status::Stale) => Some(if gives_safe_values { Notice::STALE_AND_SAFE } else { Notice::STALE }),

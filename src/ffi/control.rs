@@ -21,8 +21,9 @@ use crate::{Callbacks, Clock, Distribution, Inputs, Loop, LoopOptions, Outputs, 
 #[repr(C)]
 pub struct spinal_reading {
     pub struct_size: usize,
-    /// SPINAL_OK for fresh outputs of a good tick. SPINAL_NOT_READY means that no tick has run since the start, a
-    /// clear or a resume. With any status but SPINAL_OK, what outputs there are hold, or are the safe values.
+    /// SPINAL_OK for fresh outputs of a good tick. With any other status, what outputs there are hold, or are the safe
+    /// values. From a clear or a resume to the next release it is SPINAL_PAUSED, or in a triggered loop
+    /// SPINAL_NOT_READY, as it is at the start.
     pub status: spinal_status,
     /// For a sample, 1 if its time is after the chunk's last row, which then holds.
     pub is_past_end: u32,

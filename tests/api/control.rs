@@ -299,7 +299,7 @@ fn a_clear_ends_no_fault_that_came_after_it() {
     assert_eq!(rig.period(1.0), (Err(Status::Faulted), -1.0));
     assert_eq!(tickets.map(|ticket| rig.control.acknowledged(ticket)), [Err(Status::Faulted); 2]);
     rig.ask(Request::Clear);
-    assert_eq!([rig.wait(4), rig.wait(20)], [(Err(Status::NotReady), -1.0), (Ok(()), 1.0)]);
+    assert_eq!([rig.wait(4), rig.wait(20)], [(Err(Status::Paused), -1.0), (Ok(()), 1.0)]);
 }
 
 #[test]

@@ -74,6 +74,8 @@ pub struct Consumer {
     is_faulted: bool,
     cleared_at_tick: u64,
     is_paused: bool,
+    /// Whether a periodic loop has yet to release a tick since a clear or a resume.
+    pub awaits_release: bool,
     is_followed: bool,
     sure: Causes,
     unsure: Causes,
@@ -112,6 +114,7 @@ impl Consumer {
             is_faulted: false,
             cleared_at_tick: 0,
             is_paused: false,
+            awaits_release: false,
             is_followed: false,
             sure: Causes { from_pose: true, ..Causes::default() },
             unsure: Causes::default(),
@@ -233,7 +236,9 @@ impl Consumer {
         let is_faulted = status == Err(Status::Faulted);
         rule!(self, 1, is_faulted || self.trips == self.trips_ended, "{status:?} after a trip");
         rule!(self, 2, is_faulted == self.stands(), "{status:?}, where a fault stands: {}", self.stands());
-        rule!(self, 3, is_faulted || self.is_paused == (status == Err(Status::Paused)), "{status:?} about a pause");
+        let says_paused = status == Err(Status::Paused);
+        let holds = is_faulted || self.is_paused == says_paused || (says_paused && self.awaits_release);
+        rule!(self, 3, holds, "{status:?} about a pause");
     }
 
     pub fn is_safe_value(&self, value: f64) -> bool {

@@ -117,6 +117,8 @@ struct Rig {
     goal_time: [i64; 2],
     latched: Sensors,
     has_seen_future: bool,
+    /// Whether the next callback is a tick's release.
+    has_latched: bool,
     status: Result<(), Status>,
     sequence: u64,
     /// How many callbacks have had a status that halts a chunk. A reader can miss these.
@@ -160,7 +162,10 @@ impl Rig {
             }
             self.asked.pop_front();
             match asked {
-                Asked::Request(request, trips) => self.consumer.served(request, trips, answer),
+                Asked::Request(request, trips) => {
+                    self.consumer.awaits_release |= request != Request::Pause && !self.timing.is_triggered;
+                    self.consumer.served(request, trips, answer);
+                }
                 Asked::Guards { settings, is_prompt } => {
                     self.consumer.new_settings(settings, is_prompt, true);
                     self.own = None;
@@ -215,11 +220,13 @@ impl Rig {
             let Called::Latch { tick } = called else { return };
             self.take_answers(tick);
             self.consumer.latch();
+            self.has_latched = true;
             (self.latched, self.goal_time[1]) = (self.committed, self.goal_time[0]);
             return;
         };
         let is_new_fault = self.status != Err(Status::Faulted);
         self.status = reading.status;
+        self.consumer.awaits_release &= !std::mem::take(&mut self.has_latched);
         self.halts += u64::from(halts_chunks(reading.status));
         self.consumer.note_status(reading.status, reading.fault);
         self.consumer.check_cause(reading.fault.filter(|_| is_new_fault), &self.latched);
@@ -336,6 +343,7 @@ pub fn drive(pipeline: &Pipeline, seed: u64, rounds_upward: bool) -> Consumer {
         goal_time: [0; 2],
         latched: Sensors::FIRST,
         has_seen_future: false,
+        has_latched: false,
         status: Err(Status::NotReady),
         sequence: 0,
         halts: 0,
