@@ -45,6 +45,7 @@ pub(crate) struct View<'a, const WRITES: bool> {
     memory: Memory,
     /// The tensor's own type.
     dtype: DType,
+    converts: bool,
     bytes: usize,
     element: usize,
     copy_row: CopyRow,
@@ -129,9 +130,9 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
             Walk::Table(offsets.into())
         };
         let copy_row = if WRITES { row_copier(dtype, tensor.dtype) } else { row_copier(tensor.dtype, dtype) };
-        let element = dtype.size();
+        let (element, converts) = (dtype.size(), tensor.dtype != dtype);
         let Tensor { data, memory, dtype, .. } = *tensor;
-        Ok(Self { data, memory, dtype, bytes: count * element, element, copy_row, walk, borrow: PhantomData })
+        Ok(Self { data, memory, dtype, converts, bytes: count * element, element, copy_row, walk, borrow: PhantomData })
     }
 
     /// Fits a slice that holds the port's elements, packed and in its order.
@@ -182,7 +183,7 @@ impl<'a, const WRITES: bool> View<'a, WRITES> {
     /// `packed` is valid for the port's bytes, and for writes unless `WRITES`.
     unsafe fn copy_rows(&self, mut packed: *mut u8) {
         // Conversions round.
-        let _mode = StandardMode::enter();
+        let _mode = self.converts.then(StandardMode::enter);
         let mut row = |offset: isize, stride: isize, count: usize| {
             let (theirs, step) = (self.data.wrapping_offset(offset), self.element as isize);
             // SAFETY: `fit` checked that the rows lie within the tensor, and that together they fill the port.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use self::shaping::{Shaped, Shaping};
 use super::bindings::{BindingSet, Held, Sample};
 use super::fault::{Breach, Cause};
-use super::guards::{Action, ActiveGuards, Settings};
+use super::guards::{Action, ActiveGuards, OutputGuards, Settings};
 use super::pace::Pace;
 use super::ports::{Packing, Rows};
 use super::screening::{first_non_finite, replace_non_finite, screen};
@@ -56,6 +56,12 @@ pub(super) struct Executor {
     pub segments_changed: bool,
     /// The message of the last computation that failed.
     pub failure: Message,
+}
+
+/// A blend that is under way goes on under guards that have none.
+#[inline]
+fn needs_shaping(guards: &OutputGuards, state: &State, output: usize) -> bool {
+    guards.shapes() || state.ports[output].blend_ns > state.interlock.blended_ns
 }
 
 impl Executor {
@@ -149,6 +155,17 @@ impl Executor {
     // Not inlined, here and in `stage`, so that warming runs the very code that a tick does.
     #[inline(never)]
     fn screen(&self, guards: &Settings, state: &mut State) -> Result<u64, Breach> {
+        let memory = self.machine.memory();
+        let mut inputs = self.inputs.iter().zip(&guards.inputs);
+        match inputs.any(|(slot, guards)| guards.needs_screening(slot.dtype, &memory[slot.memory.clone()])) {
+            true => self.screen_closely(guards, state),
+            false => Ok(0),
+        }
+    }
+
+    // Apart, here and in `shape`, so that a tick with no such guards runs a small loop that stays in registers.
+    #[inline(never)]
+    fn screen_closely(&self, guards: &Settings, state: &mut State) -> Result<u64, Breach> {
         let (mut clamps, mut gravest) = (0, None);
         for (input, (slot, guards)) in self.inputs.iter().zip(&guards.inputs).enumerate() {
             let values = &self.machine.memory()[slot.memory.clone()];
@@ -205,41 +222,20 @@ impl Executor {
     /// Leaves the shaped outputs in `staged`. Also returns whether the feedback can be taken as it is.
     #[inline(never)]
     fn stage(&mut self, guards: &Settings, state: &mut State, pace: &Pace) -> Result<(Shaped, bool), Breach> {
-        let memory = self.machine.memory();
         let mut all = Shaped::default();
-        for (output, (slot, guards)) in self.outputs.iter().zip(&guards.outputs).enumerate() {
-            let (mut computed, port) = (&memory[slot.memory.clone()], state.ports[output]);
-            if guards.non_finite != Action::Off && !slot.dtype.all_finite(computed) {
-                let repaired = &mut self.repaired[..computed.len()];
-                repaired.copy_from_slice(computed);
-                let last = (port.has_left != 0).then(|| &state.outputs[slot.packed.clone()]);
-                let clamps = replace_non_finite(slot.dtype, repaired, last, Cause::NonFiniteOutput, guards.non_finite);
-                all.clamps += clamps.map_err(|breach| breach.port(output))?;
-                computed = repaired;
+        for (output, guards) in guards.outputs.iter().enumerate() {
+            let slot = &self.outputs[output];
+            let computed = &self.machine.memory()[slot.memory.clone()];
+            let needs_repair = guards.non_finite != Action::Off && !slot.dtype.all_finite(computed);
+            if needs_repair || needs_shaping(guards, state, output) {
+                let shaped = self.shape(output, guards, needs_repair, state, pace).map_err(|it| it.port(output))?;
+                all = Shaped { clamps: all.clamps + shaped.clamps, is_behind: all.is_behind || shaped.is_behind };
+            } else {
+                self.staged[slot.packed.clone()].copy_from_slice(computed);
             }
-            let values = &mut self.staged[slot.packed.clone()];
-            if !guards.shapes() && port.blend_ns <= state.interlock.blended_ns {
-                values.copy_from_slice(computed);
-                continue;
-            }
-            let measured = guards.measured().map(|measured| &self.inputs[measured.input]);
-            let shaping = Shaping {
-                guards,
-                dtype: slot.dtype,
-                rows: slot.rows,
-                interlock: &state.interlock,
-                port,
-                pace: *pace,
-                computed,
-                last: (&state.outputs[slot.packed.clone()], &state.carry[slot.elements.clone()]),
-                measured: measured.map(|input| (input.dtype, &memory[input.memory.clone()])),
-            };
-            let carry = &mut self.staged_carry[slot.elements.clone()];
-            let shaped = shaping.apply(values, carry, &mut state.origin[slot.packed.clone()]);
-            let shaped = shaped.map_err(|breach| breach.port(output))?;
-            all = Shaped { clamps: all.clamps + shaped.clamps, is_behind: all.is_behind || shaped.is_behind };
         }
 
+        let memory = self.machine.memory();
         let is_bad = |feedback: &Feedback| !feedback.dtype.all_finite(&memory[feedback.next.clone()]);
         let action = guards.non_finite_state;
         match (action != Action::Off).then(|| self.feedback.iter().position(is_bad)).flatten() {
@@ -249,6 +245,46 @@ impl Executor {
             }
             bad => Ok((all, bad.is_none())),
         }
+    }
+
+    #[inline(never)]
+    fn shape(
+        &mut self,
+        output: usize,
+        guards: &OutputGuards,
+        needs_repair: bool,
+        state: &mut State,
+        pace: &Pace,
+    ) -> Result<Shaped, Breach> {
+        let (slot, port, memory) = (&self.outputs[output], state.ports[output], self.machine.memory());
+        let (mut computed, mut repairs) = (&memory[slot.memory.clone()], 0);
+        if needs_repair {
+            let repaired = &mut self.repaired[..computed.len()];
+            repaired.copy_from_slice(computed);
+            let last = (port.has_left != 0).then(|| &state.outputs[slot.packed.clone()]);
+            repairs = replace_non_finite(slot.dtype, repaired, last, Cause::NonFiniteOutput, guards.non_finite)?;
+            computed = repaired;
+        }
+        let values = &mut self.staged[slot.packed.clone()];
+        if !needs_shaping(guards, state, output) {
+            values.copy_from_slice(computed);
+            return Ok(Shaped { clamps: repairs, is_behind: false });
+        }
+        let measured = guards.measured().map(|measured| &self.inputs[measured.input]);
+        let shaping = Shaping {
+            guards,
+            dtype: slot.dtype,
+            rows: slot.rows,
+            interlock: &state.interlock,
+            port,
+            pace: *pace,
+            computed,
+            last: (&state.outputs[slot.packed.clone()], &state.carry[slot.elements.clone()]),
+            measured: measured.map(|input| (input.dtype, &memory[input.memory.clone()])),
+        };
+        let carry = &mut self.staged_carry[slot.elements.clone()];
+        let shaped = shaping.apply(values, carry, &mut state.origin[slot.packed.clone()])?;
+        Ok(Shaped { clamps: repairs + shaped.clamps, ..shaped })
     }
 
     /// Runs the machine on the inputs that it holds, and leaves no trace in the state.
