@@ -226,6 +226,15 @@ typedef int32_t spinal_device;
 #define SPINAL_LOAD_ALLOW_OUTSIDE_PATHS 2
 // A load flag: use no SIMD instructions.
 #define SPINAL_LOAD_PORTABLE 4
+// A load flag: give a model the recipe that its config or its metadata holds.
+#define SPINAL_LOAD_RECIPE 8
+
+// The shape of a model's input, where its file leaves that open.
+typedef struct spinal_input_shape {
+    const char *input;
+    const int64_t *shape;
+    size_t ndim;
+} spinal_input_shape;
 
 // An output that becomes an input's value at the next tick.
 typedef struct spinal_feedback {
@@ -251,6 +260,14 @@ typedef struct spinal_load_options {
     size_t feedback_count;
     // How often the loops of one Warp operation may turn before its tick fails; 0 means the default.
     uint64_t loop_budget;
+    // For a recipe that names no joints: the robot's, in its order.
+    const char *const *joint_names;
+    size_t joint_name_count;
+    // For a TorchScript model, or one with symbolic axes.
+    const struct spinal_input_shape *shapes;
+    size_t shape_count;
+    // Where the models' random numbers start.
+    uint64_t seed;
 } spinal_load_options;
 
 // One file of a pipeline's folder, in memory.
@@ -318,7 +335,7 @@ typedef struct spinal_pipeline spinal_pipeline;
 // Fills in the defaults. Real-time.
 spinal_status spinal_load_options_init(struct spinal_load_options *options, size_t size);
 
-// Loads a LEAPP folder, its YAML file, or a bare model. The caller frees the pipeline. Set-up.
+// Loads a policy's folder, its description, recipe or config, or a bare model. The caller frees the pipeline. Set-up.
 spinal_status spinal_pipeline_load(const char *path,
                                    const struct spinal_load_options *options,
                                    struct spinal_pipeline **pipeline);
@@ -486,7 +503,7 @@ spinal_status spinal_instance_snapshot_size(struct spinal_instance *instance, si
 // and any fault. Real-time.
 spinal_status spinal_instance_save(struct spinal_instance *instance, void *snapshot, size_t size);
 
-// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is
+// Returns to a saved state, its fault included. A trip that no step has reported yet stands. A snapshot that is
 // damaged, or from another pipeline, changes nothing. Real-time.
 spinal_status spinal_instance_restore(struct spinal_instance *instance, const void *snapshot, size_t size);
 

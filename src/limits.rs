@@ -8,8 +8,20 @@ pub(crate) const DESCRIPTION_BYTES: usize = 4 << 20;
 pub(crate) const FILE_BYTES: usize = 2 << 30;
 /// The bytes of a PT2 archive's graph, as JSON.
 pub(crate) const PROGRAM_BYTES: usize = 64 << 20;
-/// The bytes that a PT2 archive expands to, beyond twice its own size.
+/// The bytes that a PT2 or TorchScript archive expands to, beyond twice its own size.
 pub(crate) const INFLATED_BYTES: usize = 128 << 20;
+/// The bytes of each pickle in a TorchScript archive, and of all its source.
+pub(crate) const SCRIPT_BYTES: usize = 8 << 20;
+/// The instructions of one pickle.
+pub(crate) const PICKLE_INSTRUCTIONS: usize = 1_000_000;
+/// The expressions that one call of a TorchScript module evaluates, and the items of lists that it copies.
+pub(crate) const SCRIPT_STEPS: usize = 4_000_000;
+/// How deep its calls, branches and brackets may nest, all together.
+pub(crate) const SCRIPT_NESTING: usize = 200;
+/// A recipe's joints, its terms, and the ticks of its history.
+pub(crate) const RECIPE_ITEMS: usize = 1024;
+/// The files and folders that the search for a policy looks at.
+pub(crate) const SEARCHED_ENTRIES: usize = 50_000;
 /// The axes of a tensor.
 pub(crate) const RANK: usize = 16;
 /// The elements of a tensor.
@@ -22,6 +34,8 @@ pub(crate) const COPY_RUNS: usize = 4 << 20;
 pub(crate) const ARENA_BYTES: usize = 256 << 20;
 /// The bytes of constants computed at load, beyond twice those that the files store.
 pub(crate) const FOLDED_BYTES: usize = 128 << 20;
+/// The multiplications, or the like, that computing them takes, beyond 64 for each byte that the files store.
+pub(crate) const FOLDED_WORK: u64 = 4_000_000_000;
 /// How deep functions and branches may nest in a model.
 pub(crate) const NESTING: usize = 32;
 

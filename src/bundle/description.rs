@@ -8,7 +8,7 @@ use safetensors::SafeTensors;
 use sha2::Digest;
 
 use super::wiring::Wiring;
-use super::{Feed, Files, Port, PortId, files, labels, same_elements, yaml};
+use super::{Feed, Files, Port, PortId, labels, paths, same_elements, yaml};
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::limits;
 use crate::tensor::DType;
@@ -36,6 +36,7 @@ pub(crate) struct Node {
 pub(crate) enum Format {
     Onnx,
     Pt2,
+    TorchScript,
     /// One that is not run, by name.
     Other(String),
 }
@@ -45,7 +46,7 @@ impl Format {
         Some(match Path::new(name).extension()?.to_str()?.to_lowercase().as_str() {
             "onnx" => Self::Onnx,
             "pt2" => Self::Pt2,
-            "pt" | "pth" | "jit" => Self::Other("TorchScript".into()),
+            "pt" | "pth" | "jit" => Self::TorchScript,
             "engine" | "plan" | "trt" => Self::Other("TensorRT".into()),
             "pte" => Self::Other("ExecuTorch".into()),
             _ => return None,
@@ -57,7 +58,7 @@ impl Format {
         match backend.map(str::to_lowercase).as_deref() {
             Some("onnx" | "onnx-dynamo" | "onnx-torchscript") => Self::Onnx,
             Some("pt2" | "exported-program" | "torchscript2") => Self::Pt2,
-            Some("jit" | "jit-script" | "jit-trace") => Self::Other("TorchScript".into()),
+            Some("jit" | "jit-script" | "jit-trace") => Self::TorchScript,
             // Such as `triton`, which names a server and not a format.
             other => by_file.unwrap_or_else(|| Self::Other(other.unwrap_or("unknown").into())),
         }
@@ -67,7 +68,17 @@ impl Format {
         match self {
             Self::Onnx => "ONNX",
             Self::Pt2 => "PT2",
+            Self::TorchScript => "TorchScript",
             Self::Other(name) => name,
+        }
+    }
+
+    /// Which of a folder's models is taken: the lowest.
+    pub fn preference(&self) -> u8 {
+        match self {
+            Self::Onnx | Self::Pt2 => 0,
+            Self::TorchScript => 1,
+            Self::Other(_) => 2,
         }
     }
 }
@@ -85,9 +96,11 @@ impl Description {
             Some(yaml::Document { models: Some(_), .. }) => {
                 bail!(InvalidFile, "it has no `pipeline` section; if it was cut off, copy or export it again")
             }
+            None => bail!(InvalidFile, "it is empty; copy or export it again"),
             _ => bail!(
                 InvalidFile,
-                "it is not a LEAPP description, which has `models` and `pipeline`; give the YAML that LEAPP wrote"
+                "it is not a LEAPP description, which has `models` and `pipeline`, nor a recipe or a config that Spinal \
+                 reads; give one of those, or run `spinal init` on the model"
             ),
         };
         let mut warnings = Vec::new();
@@ -170,6 +183,10 @@ impl Node {
         Ok(Self { name, inputs, outputs, model: model.map(|model| relocated(model, files)), format, sha256, md5 })
     }
 
+    pub fn has_hash(&self) -> bool {
+        self.sha256.is_some() || self.md5.is_some()
+    }
+
     /// Checks the model against the stronger of the hashes that the description gives.
     pub fn check_hash(&self, model: &[u8], sha256: &[u8; 32]) -> Result<()> {
         let (key, wanted, found) = match (&self.sha256, &self.md5) {
@@ -190,7 +207,7 @@ impl Node {
 
 /// An export may name its files by their place on the machine that wrote it. They are now beside the description.
 fn relocated(path: String, files: &Files) -> String {
-    let path = files::normalize(&path);
+    let path = paths::normalize(&path);
     match path.rsplit_once('/') {
         Some((folder, name)) if files.exists(name) && (folder.starts_with('/') || !files.exists(&path)) => name.into(),
         _ => path,

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use crate::error::{Result, bail, ensure, error};
+use super::paths::{join, normalize};
+use crate::error::{Context, Result, bail, ensure, error};
+use crate::limits;
 
+#[derive(Clone)]
 pub(crate) enum Files {
     /// Every file that is read lies under one of `roots`, unless there are none.
     Folder {
@@ -38,6 +41,25 @@ impl Files {
         }
     }
 
+    /// Lets it reach a folder, which may lie above its own.
+    pub fn allow(&mut self, folder: &str) {
+        if let Self::Folder { path, roots } = self
+            && !roots.is_empty()
+        {
+            roots.extend(path.join(folder).join(".").canonicalize());
+        }
+    }
+
+    /// The same files, for looking around: a file that is read then is one that Spinal chose, and no file named.
+    pub fn unconfined(&self) -> Self {
+        self.folder().map_or_else(|| self.clone(), |folder| Self::in_folder(folder, true))
+    }
+
+    /// How messages name them all.
+    pub fn place(&self) -> String {
+        self.folder().map_or("the files given".into(), |folder| folder.display().to_string())
+    }
+
     pub fn folder(&self) -> Option<&Path> {
         match self {
             Self::Folder { path, .. } => Some(path),
@@ -64,6 +86,74 @@ impl Files {
         }
     }
 
+    /// The files in one folder, which may not exist.
+    pub fn files_in(&self, folder: &str) -> Vec<String> {
+        match self {
+            Self::Memory(files) => files.keys().filter(|name| join(name, "..") == folder).cloned().collect(),
+            Self::Folder { path, .. } => {
+                let names = Self::in_folder(&path.join(folder), true).names().unwrap_or_default();
+                names.iter().map(|name| join(folder, name)).collect()
+            }
+        }
+    }
+
+    /// Every file in the folder and below it, but for those that are hidden. A link to a folder is not followed.
+    pub fn all_below(&self) -> Result<Vec<String>> {
+        let Self::Folder { path, .. } = self else { return self.names() };
+        let (mut names, mut pending, mut seen) = (Vec::new(), vec![String::new()], 0);
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(path.join(&folder).join(".")).into_iter().flatten().flatten() {
+                seen += 1;
+                ensure!(
+                    seen <= limits::SEARCHED_ENTRIES,
+                    LimitExceeded,
+                    "{} holds over {} files; give the policy's own folder",
+                    self.place(),
+                    limits::SEARCHED_ENTRIES
+                );
+                if let Some(name) = entry.file_name().to_str().filter(|name| !name.starts_with('.')) {
+                    let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                    if is_folder { &mut pending } else { &mut names }.push(join(&folder, name));
+                }
+            }
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// The names and contents of some small files beside one. Those whose names are hidden or not UTF-8 count too.
+    pub fn peek_beside(
+        &self,
+        name: &str,
+        is_wanted: impl Fn(&str) -> bool,
+        most: usize,
+    ) -> Vec<(String, Result<Bytes>)> {
+        let folder = join(name, "..");
+        let Self::Folder { path, .. } = self else {
+            let names = self.files_in(&folder).into_iter().filter(|name| is_wanted(name)).take(most);
+            return names.map(|name| (name.clone(), self.read(&name, limits::DESCRIPTION_BYTES))).collect();
+        };
+        let entries = fs::read_dir(path.join(folder).join(".")).into_iter().flatten().flatten();
+        let named = entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
+        let mut wanted: Vec<_> = named.filter(|(name, path)| is_wanted(name) && !path.is_dir()).collect();
+        wanted.sort();
+        let read =
+            |(name, path): (String, PathBuf)| (name.clone(), read_file(&path, &name, &[], limits::DESCRIPTION_BYTES));
+        wanted.into_iter().take(most).map(read).collect()
+    }
+
+    /// Whether two names lead to one file or folder.
+    pub fn is_same(&self, first: &str, second: &str) -> bool {
+        let real = |name: &str| self.folder()?.join(".").join(name).canonicalize().ok();
+        first == second || real(first).is_some_and(|first| Some(first) == real(second))
+    }
+
+    /// Whether two files lie in one folder, and differ at most in their endings.
+    pub fn are_twins(&self, first: &str, second: &str) -> bool {
+        Path::new(first).file_stem() == Path::new(second).file_stem()
+            && self.is_same(&join(first, ".."), &join(second, ".."))
+    }
+
     pub fn exists(&self, name: &str) -> bool {
         match self {
             Self::Folder { path, .. } => path.join(normalize(name)).exists(),
@@ -73,44 +163,49 @@ impl Files {
 
     pub fn read(&self, name: &str, most_bytes: usize) -> Result<Bytes> {
         let shown = self.describe(name);
-        let check_size = |bytes: u64| {
-            let limit = most_bytes >> 20;
-            ensure!(
-                bytes <= most_bytes as u64,
-                LimitExceeded,
-                "{shown} is past the limit of {limit} MiB for such a file"
-            );
-            Ok(())
-        };
         match self {
+            Self::Folder { path, roots } => read_file(&path.join(normalize(name)), &shown, roots, most_bytes),
             Self::Memory(files) => {
                 let Some(data) = files.get(&normalize(name)) else {
                     bail!(Io, "{shown} is not among the files given; pass every file of the bundle");
                 };
-                check_size(data.len() as u64).map(|()| data.clone())
-            }
-            Self::Folder { path, roots } => {
-                let failed = |cause: std::io::Error| match cause.kind() {
-                    std::io::ErrorKind::NotFound => error!(Io, "{shown} is missing; copy the whole exported folder"),
-                    _ => error!(Io, "cannot read {shown}: {cause}"),
-                };
-                let real = path.join(normalize(name)).canonicalize().map_err(failed)?;
-                ensure!(
-                    roots.is_empty() || roots.iter().any(|root| real.starts_with(root)),
-                    InvalidFile,
-                    "{shown} lies outside the bundle's folder; move it inside, or set the option `allow_outside_paths`"
-                );
-                let metadata = real.metadata().map_err(failed)?;
-                ensure!(metadata.is_file(), Io, "{shown} is not a regular file");
-                check_size(metadata.len())?;
-                Ok(fs::read(real).map_err(failed)?.into())
+                check_size(data.len() as u64, &shown, most_bytes)?;
+                refuse_lfs_pointer(data).at(shown).map(|()| data.clone())
             }
         }
     }
 }
 
-/// A path as any system may have written it, with forward slashes and no `.` parts.
-pub(super) fn normalize(name: &str) -> String {
-    let parts: Vec<&str> = name.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
-    format!("{}{}", if name.starts_with('/') { "/" } else { "" }, parts.join("/"))
+fn read_file(path: &Path, shown: &str, roots: &[PathBuf], most_bytes: usize) -> Result<Bytes> {
+    let failed = |cause: std::io::Error| match cause.kind() {
+        std::io::ErrorKind::NotFound => error!(Io, "{shown} is missing; copy the whole exported folder"),
+        _ => error!(Io, "cannot read {shown}: {cause}"),
+    };
+    let real = path.canonicalize().map_err(failed)?;
+    ensure!(
+        roots.is_empty() || roots.iter().any(|root| real.starts_with(root)),
+        InvalidFile,
+        "{shown} lies outside the bundle's folder; move it inside, or set the option `allow_outside_paths`"
+    );
+    let metadata = real.metadata().map_err(failed)?;
+    ensure!(metadata.is_file(), Io, "{shown} is not a regular file");
+    check_size(metadata.len(), shown, most_bytes)?;
+    let data = fs::read(real).map_err(failed)?;
+    refuse_lfs_pointer(&data).at(shown).map(|()| data.into())
+}
+
+fn check_size(bytes: u64, shown: &str, most_bytes: usize) -> Result<()> {
+    let limit = most_bytes >> 20;
+    ensure!(bytes <= most_bytes as u64, LimitExceeded, "{shown} is past the limit of {limit} MiB for such a file");
+    Ok(())
+}
+
+/// Git leaves these in place of large files, until it is told to fetch them.
+pub(crate) fn refuse_lfs_pointer(data: &[u8]) -> Result<()> {
+    ensure!(
+        !data.starts_with(b"version https://git-lfs"),
+        InvalidFile,
+        "it is a Git LFS pointer, and not the file itself; run `git lfs pull`"
+    );
+    Ok(())
 }

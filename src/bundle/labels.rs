@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Axis, Port, yaml};
+use super::yaml::{self, is_set};
+use super::{Axis, Port};
 use crate::error::{Result, bail, ensure, error};
 use crate::limits;
 use crate::tensor::DType;
@@ -39,7 +40,8 @@ pub(super) fn read_port(node: &str, port: &yaml::Port, warnings: &mut Vec<String
         }
     }
     let is_setpoint = is_set(&port.is_setpoint);
-    Ok(Port { name, short_name: port.name.clone(), dtype, shape, kind: port.kind.clone(), is_setpoint, axes })
+    let ((frame, reference_frame), kind) = (read_frames(&port.spatial), port.kind.clone());
+    Ok(Port { name, short_name: port.name.clone(), dtype, shape, kind, is_setpoint, axes, frame, reference_frame })
 }
 
 fn read_shape(written: &Value) -> Result<Vec<usize>> {
@@ -104,11 +106,14 @@ fn seconds(period_ms: Option<&Value>) -> Result<Option<f64>> {
     period_ms.map(|period| Ok(yaml::positive(period, "a temporal axis's period")? / 1000.0)).transpose()
 }
 
-/// Whether a flag is on, or a key holds anything but a way of writing "no".
-fn is_set(flag: &Value) -> bool {
-    match flag {
-        Value::Null | Value::Bool(false) => false,
-        Value::String(word) => !["no", "off", "n", "false"].contains(&word.to_lowercase().as_str()),
-        other => other != 0,
-    }
+/// The frame in whose axes a value is written, and the one that it is relative to. LEAPP writes null for the world's.
+fn read_frames(spatial: &Value) -> (Option<String>, Option<String>) {
+    let named = |frame: &Value| frame.as_str().unwrap_or("global").to_owned();
+    let reference = spatial.get("reference").map(named);
+    let frame = match spatial.get("expressed_in") {
+        None => reference.clone().or(spatial.as_str().map(String::from)),
+        Some(axes) if axes["selector"] == "reference" => Some(named(&spatial["reference"])),
+        Some(axes) => Some(named(axes.get("frame").or(axes.get("selector")).unwrap_or(axes))),
+    };
+    (frame, reference)
 }

@@ -3,14 +3,17 @@
 mod description;
 mod files;
 mod labels;
-mod locate;
+mod paths;
 mod port;
 mod wiring;
-mod yaml;
+pub(crate) mod yaml;
 
 pub(crate) use description::{Description, Format, Node};
-pub(crate) use files::Files;
-pub(crate) use locate::{Entry, locate, locate_in};
+pub(crate) use files::{Files, refuse_lfs_pointer};
+pub(crate) use paths::{ancestors, join};
 pub(crate) use port::same_elements;
 pub use port::{Axis, Port};
 pub(crate) use wiring::{Feed, PortId};
+
+/// What a model's author wrote into it, by key.
+pub(crate) type Metadata = indexmap::IndexMap<String, String>;

@@ -20,6 +20,10 @@ pub struct Port {
     pub is_setpoint: bool,
     /// The labels of each axis, as many as `shape` has.
     pub axes: Vec<Axis>,
+    /// The frame in whose axes its values are written, if the description says: a name, `self` or `global`.
+    pub frame: Option<String>,
+    /// The frame that its values are relative to, if the description says.
+    pub reference_frame: Option<String>,
 }
 
 /// The labels of one axis of a [`Port`].
@@ -48,6 +52,8 @@ impl Port {
             kind: None,
             is_setpoint: false,
             axes,
+            frame: None,
+            reference_frame: None,
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Wiring {
     pub feeds: Vec<Vec<Feed>>,
     pub inputs: Vec<PortId>,
     pub outputs: Vec<PortId>,
+    /// The nodes' outputs that the caller reads, or that feed an input.
+    pub used: HashSet<PortId>,
     /// The nodes, each after those that feed it forward.
     pub order: Vec<usize>,
 }
@@ -127,7 +129,7 @@ impl Wiring {
                 }
             }
         }
-        Ok(Self { order: run_order(nodes, &feeds)?, feeds, inputs, outputs })
+        Ok(Self { order: run_order(nodes, &feeds)?, feeds, inputs, outputs, used })
     }
 }
 

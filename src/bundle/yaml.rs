@@ -1,4 +1,7 @@
-//! A description as it is written, in any dialect. Nothing here is checked against anything else.
+//! YAML files, and a description as it is written in any dialect. Nothing here is checked against anything else.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -44,6 +47,8 @@ pub(super) struct Port {
     pub element_names: Value,
     pub temporal_period_ms: Option<Value>,
     pub axes: Option<Vec<Option<Axis>>>,
+    #[serde(default)]
+    pub spatial: Value,
 }
 
 #[derive(Deserialize)]
@@ -78,13 +83,12 @@ pub(super) struct Configs {
     pub frequency: Option<Value>,
 }
 
-pub(super) fn parse<T: for<'de> Deserialize<'de>>(data: &[u8]) -> Result<T> {
-    let text = decode(data).ok_or_else(|| error!(InvalidFile, "it is not text; save it as UTF-8"))?;
+pub(crate) fn parse<T: for<'de> Deserialize<'de>>(data: &[u8]) -> Result<T> {
     // Strict, because a quaternion's `y` is a name and not a boolean. One list of joints may serve every port.
     let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
-    serde_saphyr::from_str_with_options(&text, options)
-        .map_err(|cause| error!(InvalidFile, "{cause}; correct the YAML there, or export the pipeline again"))
+    serde_saphyr::from_str_with_options(&text(data), options)
+        .map_err(|cause| error!(InvalidFile, "{cause}; correct the YAML there, or copy or export it again"))
 }
 
 /// A rate or a period, quoted or not.
@@ -95,11 +99,11 @@ pub(super) fn positive(written: &Value, what: &str) -> Result<f64> {
 }
 
 /// How many of `models` and `pipeline` a file has at its top level, even if it is damaged.
-pub(super) fn count_main_keys(data: &[u8]) -> usize {
-    let text = decode(data).unwrap_or_else(|| String::from_utf8_lossy(data).into_owned());
+pub(crate) fn count_main_keys(data: &[u8]) -> usize {
+    let text = text(data);
     let keys = ["models", "pipeline"];
     let count = keys.iter().filter(|key| text.lines().any(|line| line.starts_with(&format!("{key}:")))).count();
-    if count > 0 {
+    if count > 0 || !keys.iter().any(|key| text.contains(key)) {
         return count;
     }
     // They may also be quoted, indented, or written as JSON.
@@ -107,14 +111,25 @@ pub(super) fn count_main_keys(data: &[u8]) -> usize {
         .map_or(0, |top| keys.iter().filter(|key| top.contains_key(**key)).count())
 }
 
-/// UTF-8, or the UTF-16 that Windows tools save; either with a byte-order mark.
-fn decode(data: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
-    };
-    match data {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+/// The words that stand before a colon, outside comments: a file's keys at any depth, even if it is damaged.
+pub(crate) fn all_keys(data: &[u8]) -> HashSet<String> {
+    let text = text(data);
+    let before_colons = text.lines().flat_map(|line| line.split('#').next().unwrap_or(line).rsplit(':').skip(1));
+    let words = before_colons
+        .filter_map(|before| before.trim_end_matches(['"', '\'', ' ']).rsplit([' ', '\t', '"', '\'', '{', ',']).next());
+    words.map(String::from).collect()
+}
+
+/// Whether a flag is on, or a key holds anything but a way of writing "no".
+pub(crate) fn is_set(flag: &Value) -> bool {
+    match flag {
+        Value::Null | Value::Bool(false) => false,
+        Value::String(word) => !["no", "off", "n", "false"].contains(&word.to_lowercase().as_str()),
+        other => other != 0,
     }
+}
+
+/// UTF-8, or the UTF-16 that Windows tools save with a byte-order mark.
+pub(crate) fn text(data: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(data).0
 }

@@ -33,6 +33,16 @@ pub const SPINAL_LOAD_ACCEPT_ORT_TELEMETRY: u32 = 1;
 pub const SPINAL_LOAD_ALLOW_OUTSIDE_PATHS: u32 = 2;
 /// A load flag: use no SIMD instructions.
 pub const SPINAL_LOAD_PORTABLE: u32 = 4;
+/// A load flag: give a model the recipe that its config or its metadata holds.
+pub const SPINAL_LOAD_RECIPE: u32 = 8;
+
+/// The shape of a model's input, where its file leaves that open.
+#[repr(C)]
+pub struct spinal_input_shape {
+    pub input: *const c_char,
+    pub shape: *const i64,
+    pub ndim: usize,
+}
 
 /// An output that becomes an input's value at the next tick.
 #[repr(C)]
@@ -61,6 +71,14 @@ pub struct spinal_load_options {
     pub feedback_count: usize,
     /// How often the loops of one Warp operation may turn before its tick fails; 0 means the default.
     pub loop_budget: u64,
+    /// For a recipe that names no joints: the robot's, in its order.
+    pub joint_names: *const *const c_char,
+    pub joint_name_count: usize,
+    /// For a TorchScript model, or one with symbolic axes.
+    pub shapes: *const spinal_input_shape,
+    pub shape_count: usize,
+    /// Where the models' random numbers start.
+    pub seed: u64,
 }
 
 /// One file of a pipeline's folder, in memory.
@@ -223,7 +241,8 @@ impl spinal_pipeline {
 
 unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOptions> {
     let given = spinal_load_options::read(options)?;
-    let known = SPINAL_LOAD_ACCEPT_ORT_TELEMETRY | SPINAL_LOAD_ALLOW_OUTSIDE_PATHS | SPINAL_LOAD_PORTABLE;
+    let known =
+        SPINAL_LOAD_ACCEPT_ORT_TELEMETRY | SPINAL_LOAD_ALLOW_OUTSIDE_PATHS | SPINAL_LOAD_PORTABLE | SPINAL_LOAD_RECIPE;
     let flags = Message::capture(|message| known_flags(given.flags, known, message))?;
     let mut options = LoadOptions::new()
         .engine(match given.engine {
@@ -239,7 +258,9 @@ unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOption
         })
         .accept_ort_telemetry(flags & SPINAL_LOAD_ACCEPT_ORT_TELEMETRY != 0)
         .allow_outside_paths(flags & SPINAL_LOAD_ALLOW_OUTSIDE_PATHS != 0)
-        .portable(flags & SPINAL_LOAD_PORTABLE != 0);
+        .portable(flags & SPINAL_LOAD_PORTABLE != 0)
+        .recipe(flags & SPINAL_LOAD_RECIPE != 0)
+        .seed(given.seed);
     if given.batch != 0 {
         options = options.batch(given.batch);
     }
@@ -252,7 +273,14 @@ unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOption
     for pair in array(given.feedback, given.feedback_count, "feedback")? {
         options = options.feedback(text(pair.output, "feedback.output")?, text(pair.input, "feedback.input")?);
     }
-    Ok(options)
+    for given in array(given.shapes, given.shape_count, "shapes")? {
+        let length =
+            |&len: &i64| usize::try_from(len).map_err(|_| error!(InvalidArgument, "{len} in shapes is no length"));
+        let shape = array(given.shape, given.ndim, "shapes.shape")?.iter().map(length).collect::<Result<Vec<_>>>()?;
+        options = options.shape(text(given.input, "shapes.input")?, &shape);
+    }
+    let names = array(given.joint_names, given.joint_name_count, "joint_names")?.iter();
+    Ok(options.joint_names(names.map(|&name| text(name, "joint_names")).collect::<Result<Vec<_>>>()?))
 }
 
 /// Fills in the defaults. Real-time.
@@ -261,7 +289,7 @@ pub unsafe extern "C" fn spinal_load_options_init(options: *mut spinal_load_opti
     Growable::init(options, size)
 }
 
-/// Loads a LEAPP folder, its YAML file, or a bare model. The caller frees the pipeline. Set-up.
+/// Loads a policy's folder, its description, recipe or config, or a bare model. The caller frees the pipeline. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_pipeline_load(
     path: *const c_char,

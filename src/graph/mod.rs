@@ -4,6 +4,8 @@
 //! adjacent elements. The operators of every file format are written once, on `Value`, in [`ops`].
 
 mod dataflow;
+mod folding;
+mod memory;
 mod node;
 pub(crate) mod ops;
 mod runs;
@@ -16,17 +18,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use dataflow::{Dataflow, Span, State};
+pub(crate) use folding::Evaluator;
 pub(crate) use node::*;
 pub(crate) use runs::{Run, RunIndex, Runs};
 pub(crate) use value::{Value, View};
 
-use crate::error::{Context, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::limits;
 use crate::tensor::{DType, Scalar, with_scalar};
 use crate::warp::Segment;
-
-/// Computes the one output of a dataflow that has no inputs.
-pub(crate) type Evaluator = fn(Dataflow) -> Result<Bytes>;
 
 /// A graph under construction. Clones share it.
 #[derive(Clone)]
@@ -39,22 +39,48 @@ struct Builder {
     /// The copies that were made of views, so that a view is copied once however often it is used.
     copies: HashMap<View, NodeId>,
     origin: Arc<Origin>,
-    evaluate: Evaluator,
+    folder: folding::Folder,
     run_count: usize,
-    foldable_bytes: usize,
+    generator: ops::random::Generator,
+    /// Per node: the coarsest float that a tick computes with on the way to it, if one has 16 bits.
+    precision: Vec<Option<DType>>,
+    /// While it is set, an operator that reads a 16-bit result gets the float32 that it was rounded from.
+    keeps_float32: bool,
+    /// That float32, by the node that rounds it.
+    unrounded: HashMap<NodeId, Source>,
+    recurrences: Vec<memory::Recurrence>,
 }
 
 impl Graph {
-    pub fn new(evaluate: Evaluator) -> Self {
+    /// `seed` starts its random numbers.
+    pub fn new(evaluate: Evaluator, seed: u64) -> Self {
         Self(Rc::new(RefCell::new(Builder {
             nodes: Vec::new(),
             is_constant: Vec::new(),
             copies: HashMap::new(),
             origin: Arc::default(),
-            evaluate,
+            folder: folding::Folder::new(evaluate),
             run_count: 0,
-            foldable_bytes: limits::FOLDED_BYTES,
+            generator: ops::random::Generator::new(seed),
+            precision: Vec::new(),
+            keeps_float32: false,
+            unrounded: HashMap::new(),
+            recurrences: Vec::new(),
         })))
+    }
+
+    /// An empty graph, for a trial whose result is thrown away.
+    pub fn scratch(&self) -> Self {
+        Self::new(self.0.borrow().folder.evaluate, 0)
+    }
+
+    /// Lowers an operator whose 16-bit results are rounded only where they are stored or moved, and not between one
+    /// computation and the next.
+    pub fn keeping_float32<T>(&self, lower: impl FnOnce() -> T) -> T {
+        self.0.borrow_mut().keeps_float32 = true;
+        let lowered = lower();
+        self.0.borrow_mut().keeps_float32 = false;
+        lowered
     }
 
     /// Names the pipeline's node that what follows belongs to.
@@ -81,7 +107,7 @@ impl Graph {
             "{dtype} {shape:?} takes {wanted} bytes, but {} are stored; export the model again",
             data.len()
         );
-        self.0.borrow_mut().foldable_bytes += 2 * wanted;
+        self.0.borrow_mut().folder.allow_for(wanted);
         self.push(Op::Constant(data), dtype, shape)
     }
 
@@ -134,22 +160,34 @@ impl Graph {
     }
 
     /// Keeps what `ports` needs, with every constant computed. `ports` holds no nodes yet.
-    pub fn finish(self, ports: Dataflow) -> Result<Dataflow> {
-        let mut seen = vec![false; self.0.borrow().nodes.len()];
-        let mut pending: Vec<NodeId> = ports.results().map(|result| result.start.node).collect();
-        let mut constants = Vec::new();
-        while let Some(id) = pending.pop() {
-            if std::mem::replace(&mut seen[id.index()], true) {
-            } else if self.is_constant(id) {
-                constants.push(id);
-            } else {
-                pending.extend(self.0.borrow().nodes[id.index()].op.reads());
+    pub fn finish(self, mut ports: Dataflow) -> Result<Dataflow> {
+        self.keep_counter(&mut ports)?;
+        // Earliest first, so that later ones build on the results.
+        for (id, is_needed) in (0..).map(NodeId).zip(self.needed(&ports)) {
+            if is_needed && self.is_constant(id) {
+                self.fold(id)?;
             }
         }
-        // Earliest first, so that later ones build on the results.
-        constants.sort_unstable();
-        constants.into_iter().try_for_each(|id| self.fold(id).map(drop))?;
         Ok(ports.with_needed_nodes(&self.0.borrow().nodes))
+    }
+
+    /// Per node: whether a tick computes or reads it for the results of `ports`.
+    fn needed(&self, ports: &Dataflow) -> Vec<bool> {
+        let builder = self.0.borrow();
+        let mut needed = vec![false; builder.nodes.len()];
+        let mut pending: Vec<NodeId> = ports.results().map(|result| result.start.node).collect();
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut needed[id.index()], true) && !builder.is_constant[id.index()] {
+                pending.extend(builder.nodes[id.index()].op.reads());
+            }
+        }
+        needed
+    }
+
+    /// One element of a node, as a scalar.
+    fn element_at(&self, at: Source) -> Value {
+        let dtype = self.0.borrow().nodes[at.node.index()].dtype;
+        Value::new(self.clone(), dtype, View::packed(at, &[]))
     }
 
     fn push(&self, op: Op, dtype: DType, shape: &[usize]) -> Result<Value> {
@@ -166,8 +204,13 @@ impl Graph {
             builder.run_count += runs.len();
             runs::check_run_count(builder.run_count)?;
         }
+        let reads = op.reads();
         let is_constant = !matches!(op, Op::Input | Op::Segment(..) | Op::Foreign(..))
-            && op.reads().iter().all(|read| builder.is_constant[read.index()]);
+            && reads.iter().all(|read| builder.is_constant[read.index()]);
+        let is_rounded = !is_constant && matches!(op, Op::Map(..)) && matches!(dtype, DType::F16 | DType::BF16);
+        let inherited = reads.iter().filter_map(|read| builder.precision[read.index()]);
+        let precision = inherited.chain(is_rounded.then_some(dtype)).max_by_key(|&dtype| dtype == DType::BF16);
+        builder.precision.push(precision);
         let id = NodeId(builder.nodes.len() as u32);
         builder.is_constant.push(is_constant);
         builder.nodes.push(Node { op, dtype, len, origin: builder.origin.clone() });
@@ -176,26 +219,5 @@ impl Graph {
 
     fn is_constant(&self, id: NodeId) -> bool {
         self.0.borrow().is_constant[id.index()]
-    }
-
-    /// The bytes of a node that is known at load.
-    fn fold(&self, id: NodeId) -> Result<Bytes> {
-        let builder = &mut *self.0.borrow_mut();
-        let node = &builder.nodes[id.index()];
-        if let Op::Constant(data) = &node.op {
-            return Ok(data.clone());
-        }
-        ensure!(
-            node.byte_count() <= builder.foldable_bytes,
-            LimitExceeded,
-            "the constants that the model computes take over {} MiB more than its files; store them as weights",
-            limits::FOLDED_BYTES >> 20
-        );
-        builder.foldable_bytes -= node.byte_count();
-        let outputs = vec![Span { start: Source::start_of(id), len: node.len }];
-        let flow = Dataflow { outputs, ..Dataflow::default() }.with_needed_nodes(&builder.nodes);
-        let data = (builder.evaluate)(flow).at("computing a constant")?;
-        builder.nodes[id.index()].op = Op::Constant(data.clone());
-        Ok(data)
     }
 }

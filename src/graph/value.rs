@@ -94,6 +94,11 @@ impl Value {
         self.graph.is_constant(self.node())
     }
 
+    /// The coarsest float that a tick computes with on the way to it, if one has 16 bits.
+    pub fn precision(&self) -> Option<DType> {
+        self.graph.0.borrow().precision[self.node().index()]
+    }
+
     /// Its packed elements, if they are known at load.
     pub fn constant_bytes(&self) -> Result<Option<Bytes>> {
         if self.len() == 0 {
@@ -126,7 +131,7 @@ impl Value {
         Ok(Span { start: self.source()?, len: self.len() })
     }
 
-    pub(super) fn is_packed(&self) -> bool {
+    pub fn is_packed(&self) -> bool {
         matches!(self.view.merged_axes()[..], [] | [(_, 1)])
     }
 

@@ -1,13 +1,18 @@
 //! Model files into the graph. Nothing after this module knows a file format.
 
+mod archive;
+mod aten;
 mod onnx;
 mod pt2;
+mod torchscript;
 
 use std::cell::RefCell;
 
+use archive::Archive;
 use bytes::Bytes;
+pub(crate) use onnx::metadata;
 
-use crate::bundle::{Files, Format};
+use crate::bundle::{Files, Format, Metadata};
 use crate::error::{Error, Result, bail, error};
 use crate::graph::{Graph, Signature, State, Value};
 use crate::tensor::DType;
@@ -38,7 +43,7 @@ pub(crate) struct Importer<'a> {
 
 impl Importer<'_> {
     /// Feeds `next` to `current`, which is an input of the graph, starting from the constant `initial`.
-    fn keep_state(&self, name: &str, current: &Value, next: &Value, initial: &Value) -> Result<()> {
+    pub fn keep_state(&self, name: &str, current: &Value, next: &Value, initial: &Value) -> Result<()> {
         let (next, initial) = (next.span()?, initial.constant_bytes()?);
         self.states.borrow_mut().push(State { name: name.into(), current: current.node(), next, initial });
         Ok(())
@@ -48,7 +53,8 @@ impl Importer<'_> {
 /// An input as a model declares it.
 pub(crate) struct DeclaredInput {
     pub name: String,
-    pub dtype: DType,
+    /// Absent if the model takes any.
+    pub dtype: Option<DType>,
     /// Absent if even the number of axes is unknown.
     pub shape: Option<Vec<Length>>,
 }
@@ -60,28 +66,64 @@ pub(crate) enum Length {
     Symbolic(String),
 }
 
+impl Length {
+    /// Whether it is a symbol that other axes can share.
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Symbolic(symbol) if !symbol.is_empty())
+    }
+}
+
+impl std::fmt::Display for Length {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Fixed(len) => len.fmt(f),
+            Self::Symbolic(symbol) => if self.is_named() { symbol } else { "?" }.fmt(f),
+        }
+    }
+}
+
+/// Given the names of all a model's outputs, the positions of those that are wanted.
+pub(crate) type Choice<'a> = &'a dyn Fn(&[&str]) -> Result<Vec<usize>>;
+
 /// A parsed model file.
 pub(crate) trait Model {
     fn inputs(&self) -> Result<Vec<DeclaredInput>>;
 
-    /// The contents of the other files that it was read from, such as external weights.
-    fn companions(&self) -> &[Bytes];
+    /// [`Self::inputs`], with the types and shapes that the file only implies.
+    fn inferred_inputs(&self, _: &Graph) -> Result<Vec<DeclaredInput>> {
+        self.inputs()
+    }
+
+    /// The other files that it was read from, such as external weights, by name.
+    fn companions(&self) -> &[(String, Bytes)] {
+        &[]
+    }
+
+    fn metadata(&self) -> Metadata {
+        Metadata::default()
+    }
 
     /// Whether its author chose its outputs' names. If not, a description's ports take them in order.
     fn names_its_outputs(&self) -> bool {
         true
     }
 
-    /// Adds the model to the graph, given a value for each of its inputs. Returns its outputs with their names.
-    fn import(&self, importer: &Importer, inputs: &[Value]) -> Result<Vec<(String, Value)>>;
+    /// Adds the model to the graph, given a value for each of its inputs. Returns the chosen outputs with their names.
+    /// What only the others need may be of any kind.
+    fn import(&self, importer: &Importer, inputs: &[Value], choose: Choice) -> Result<Vec<(String, Value)>>;
 }
 
 /// Parses `data`, which is the file `name` among `files`.
 pub(crate) fn parse(format: &Format, data: Bytes, name: &str, files: &Files) -> Result<Box<dyn Model>> {
     match format {
         Format::Onnx => Ok(Box::new(onnx::OnnxModel::parse(data, name, files)?)),
-        Format::Pt2 => Ok(Box::new(pt2::Pt2Model::parse(data)?)),
         Format::Other(name) => Err(refusal(name)),
+        _ if data.get(4..6) == Some(b"ET") => Err(refusal("ExecuTorch")),
+        // People give both kinds of archive either ending.
+        Format::Pt2 | Format::TorchScript => match Archive::open(data)? {
+            archive if archive.has("constants.pkl") => Ok(Box::new(torchscript::ScriptModel::parse(archive)?)),
+            archive => Ok(Box::new(pt2::Pt2Model::parse(archive)?)),
+        },
     }
 }
 

@@ -3,6 +3,8 @@
 //! The buffers are the outputs, the blends' origin, the last good inputs, and the machine's memory. Format 2 adds,
 //! before that memory, how far the chunk has played, each output's state, and the carry.
 
+use std::sync::atomic::Ordering;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::fault::{Cause, Fault};
@@ -11,6 +13,7 @@ use super::state::{OutputState, State};
 use super::{Access, Instance, Rows};
 use crate::error::{Status, require};
 use crate::float_mode::StandardMode;
+use crate::graph::ops::COUNTER;
 use crate::telemetry::record::Kind;
 
 const MAGIC: [u8; 8] = *b"SPINALSS";
@@ -105,7 +108,13 @@ impl Instance {
         let State { outputs, origin, accepted, ports, carry, .. } = &self.state;
         let added = if version > 1 { size_of::<i64>() + size_of_val(&**ports) + size_of_val(&**carry) } else { 0 };
         let buffers = outputs.len() + origin.len() + accepted.len() + added + self.executor.saved_bytes();
-        size_of::<Header>() + buffers + CHECKSUM_BYTES
+        size_of::<Header>() + buffers + CHECKSUM_BYTES - if version > 1 { 0 } else { self.counter_bytes() }
+    }
+
+    /// Format 1 has no counter of random numbers: ONNX Runtime drew them then.
+    fn counter_bytes(&self) -> usize {
+        let first = self.pipeline.layout().feedback.first();
+        first.filter(|feedback| feedback.name == COUNTER).map_or(0, |counter| counter.state.len())
     }
 
     /// Saves the whole state: feedback, the segments' memory, the last outputs, the blends' progress and any fault.
@@ -138,8 +147,9 @@ impl Instance {
         put(&checksum.finalize().to_le_bytes());
     }
 
-    /// Returns to a saved state, its fault included; but a trip stands until a clear or a reset. A snapshot that is
-    /// damaged, or from another pipeline, changes nothing. Real-time.
+    /// Returns to a saved state, its fault included. As at a reset, a trip that is latched ends; one that comes from
+    /// another thread, and that no call has reported yet, stands. A snapshot that is damaged, or from another pipeline,
+    /// changes nothing. Real-time.
     pub fn restore(&mut self, snapshot: &[u8]) -> Result<(), Status> {
         let is_snapshot = snapshot.len() >= size_of::<Header>() && snapshot.starts_with(&MAGIC);
         require!(is_snapshot, self.message, InvalidFile, "these bytes are not a snapshot");
@@ -172,6 +182,9 @@ impl Instance {
             part.copy_from_slice(&checked[start..][..part.len()]);
             start += part.len();
         };
+        if self.synchronize(Access::Write).interlock.fault.is_some_and(|fault| fault.cause == Cause::Tripped) {
+            self.is_tripped.store(false, Ordering::Relaxed);
+        }
         let state = self.synchronize(Access::Write);
         (state.interlock, state.ticks, state.has_accepted) =
             (header.interlock(), header.ticks, header.has_accepted != 0);
@@ -183,7 +196,10 @@ impl Instance {
         } else {
             self.migrate_format_1(header.old_flags.map(|flag| flag != 0));
         }
-        self.executor.restore(&mut fill);
+        // The counter is the first part of the machine's memory.
+        let mut lacks_counter = version == 1 && self.counter_bytes() > 0;
+        self.executor
+            .restore(&mut |part: &mut [u8]| if std::mem::take(&mut lacks_counter) { part.fill(0) } else { fill(part) });
         self.record_change(Kind::Restore);
         self.notice_trip();
         self.require_device()

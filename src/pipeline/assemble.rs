@@ -1,5 +1,6 @@
 //! Imports a description's models into one graph, wired as it says.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::load::{Loader, Wired};
@@ -7,7 +8,7 @@ use super::report::Outline;
 use crate::bundle::{Description, Feed, Node, Port, PortId, same_elements};
 use crate::error::{Context, Result, bail, ensure};
 use crate::graph::{State, Value};
-use crate::import::{DeclaredInput, Length};
+use crate::import::{DeclaredInput, Length, Model};
 
 const REMEDY: &str = "use the description that was exported with this model";
 
@@ -25,7 +26,8 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
 
     let mut inputs: HashMap<PortId, Value> = HashMap::new();
     let mut outputs: HashMap<PortId, Value> = HashMap::new();
-    for &position in &description.wiring.order {
+    let (mut outline, mut warnings) = (Outline::of(&description), description.warnings.clone());
+    for (turn, &position) in description.wiring.order.iter().enumerate() {
         let node = &description.nodes[position];
         graph.begin_node(&node.name);
         let mut values = Vec::new();
@@ -40,8 +42,18 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
             inputs.insert(id, value.clone());
             values.push(value);
         }
-        let results = import_node(loader, node, &values).at(format_args!("node '{}'", node.name))?;
-        outputs.extend(results.into_iter().enumerate().map(|(port, value)| (PortId { node: position, port }, value)));
+        let used = (0..node.outputs.len()).map(|port| PortId { node: position, port });
+        let used: Vec<PortId> = used.filter(|id| description.wiring.used.contains(id)).collect();
+        let place = format!("node '{}'", node.name);
+        let (file, model) = open_node(loader, node).at(&place)?;
+        let pairing = Pairing { node, warnings: RefCell::default() };
+        let results = pairing.import(loader, &*model, &values, &used).at(files.describe(file)).at(&place)?;
+        outputs.extend(used.into_iter().zip(results));
+
+        warnings.extend(pairing.warnings.take().iter().map(|warning| format!("{place}: {warning}")));
+        outline.nodes[turn].metadata = model.metadata();
+        outline.unhashed_files.extend((!node.has_hash()).then(|| file.clone()));
+        outline.unhashed_files.extend(model.companions().iter().map(|(name, _)| name.clone()));
     }
 
     let mut states = Vec::new();
@@ -66,52 +78,64 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
             .collect(),
         states,
         frequency: description.frequency,
-        outline: Outline::of(&description),
-        warnings: description.warnings,
+        outline,
+        warnings,
     })
 }
 
-/// The node's outputs, in the description's order.
-fn import_node(loader: &mut Loader, node: &Node, inputs: &[Value]) -> Result<Vec<Value>> {
+fn open_node<'a>(loader: &mut Loader, node: &'a Node) -> Result<(&'a String, Box<dyn Model>)> {
     let Some(file) = &node.model else {
         bail!(InvalidFile, "it has no model_path; export it with export_with=\"onnx\"");
     };
-    let model = loader.open_model(file, &node.format, |data, sha256| node.check_hash(data, sha256))?;
-    let import = || {
-        let declared = model.inputs()?;
-        let input_names: Vec<&str> = declared.iter().map(|input| input.name.as_str()).collect();
-        let port_names: Vec<&str> = node.inputs.iter().map(|port| port.short_name.as_str()).collect();
-        let sources = pair_up(&input_names, &port_names, "inputs")?;
-        let arguments =
-            declared.iter().zip(sources).map(|(declared, port)| fit_input(declared, &node.inputs[port], &inputs[port]));
-        let results = model.import(&loader.importer, &arguments.collect::<Result<Vec<_>>>()?)?;
-
-        let result_names: Vec<&str> = results.iter().map(|(name, _)| name.as_str()).collect();
-        let port_names: Vec<&str> = node.outputs.iter().map(|port| port.short_name.as_str()).collect();
-        let sources = match model.names_its_outputs() || results.len() != port_names.len() {
-            true => pair_up(&port_names, &result_names, "outputs")?,
-            false => (0..results.len()).collect(),
-        };
-        node.outputs
-            .iter()
-            .zip(sources)
-            .map(|(port, result)| fit_output(port, &results[result].1))
-            .collect::<Result<_>>()
-    };
-    import().at(loader.files.describe(file))
+    Ok((file, loader.open_model(file, &node.format, |data, sha256| node.check_hash(data, sha256))?))
 }
 
-/// For each wanted name, its position among those offered: by name if all are there, else in order, as LEAPP does.
-fn pair_up(wanted: &[&str], offered: &[&str], side: &str) -> Result<Vec<usize>> {
-    let positions: HashMap<&str, usize> = offered.iter().copied().zip(0..).collect();
-    match wanted.iter().map(|name| positions.get(name).copied()).collect() {
-        Some(by_name) => Ok(by_name),
-        None if wanted.len() == offered.len() => Ok((0..wanted.len()).collect()),
-        None => bail!(
-            InvalidFile,
-            "the model and the description disagree on the {side}: {wanted:?} and {offered:?}; {REMEDY}"
-        ),
+/// Pairs a node's ports with its model's tensors.
+struct Pairing<'a> {
+    node: &'a Node,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl Pairing<'_> {
+    /// The values of the node's outputs that are `used`.
+    fn import(&self, loader: &Loader, model: &dyn Model, inputs: &[Value], used: &[PortId]) -> Result<Vec<Value>> {
+        let (node, declared) = (self.node, model.inputs()?);
+        let input_names: Vec<&str> = declared.iter().map(|input| input.name.as_str()).collect();
+        let sources = self.pair_up(&input_names, &short_names(&node.inputs), "inputs")?;
+        let arguments =
+            declared.iter().zip(sources).map(|(declared, port)| fit_input(declared, &node.inputs[port], &inputs[port]));
+        let choose = |names: &[&str]| {
+            let sources = match model.names_its_outputs() || names.len() != node.outputs.len() {
+                true => self.pair_up(&short_names(&node.outputs), names, "outputs")?,
+                false => (0..names.len()).collect(),
+            };
+            Ok(used.iter().map(|id| sources[id.port]).collect())
+        };
+        let results = model.import(&loader.importer, &arguments.collect::<Result<Vec<_>>>()?, &choose)?;
+        used.iter().zip(results).map(|(id, (_, result))| fit_output(&node.outputs[id.port], &result)).collect()
     }
+
+    /// For each wanted name, its position among those offered: by name if all are there, else in order, as LEAPP does.
+    fn pair_up(&self, wanted: &[&str], offered: &[&str], side: &str) -> Result<Vec<usize>> {
+        let positions: HashMap<&str, usize> = offered.iter().copied().zip(0..).collect();
+        if let Some(by_name) = wanted.iter().map(|name| positions.get(name).copied()).collect() {
+            return Ok(by_name);
+        }
+        let disagreement = format!("the model and the description disagree on the {side}: {wanted:?} and {offered:?}");
+        ensure!(wanted.len() == offered.len(), InvalidFile, "{disagreement}; {REMEDY}");
+        if let Some((name, _)) =
+            wanted.iter().zip(0..).find(|(name, place)| positions.get(**name).is_some_and(|other| other != place))
+        {
+            let warning =
+                format!("{disagreement}. They are paired in order, though '{name}' is at different places; {REMEDY}");
+            self.warnings.borrow_mut().push(warning);
+        }
+        Ok((0..wanted.len()).collect())
+    }
+}
+
+fn short_names(ports: &[Port]) -> Vec<&str> {
+    ports.iter().map(|port| port.short_name.as_str()).collect()
 }
 
 fn fit_input(declared: &DeclaredInput, port: &Port, value: &Value) -> Result<Value> {
@@ -122,11 +146,11 @@ fn fit_input(declared: &DeclaredInput, port: &Port, value: &Value) -> Result<Val
         Length::Symbolic(_) => 1,
     };
     let shape: Vec<usize> = lengths.iter().enumerate().map(resolve).collect();
+    let dtype = declared.dtype.unwrap_or(port.dtype);
     ensure!(
-        declared.dtype == port.dtype && same_elements(&shape, &port.shape),
+        dtype == port.dtype && same_elements(&shape, &port.shape),
         InvalidFile,
-        "the model takes {} {shape:?} as '{}', but the description says {value}; {REMEDY}",
-        declared.dtype,
+        "the model takes {dtype} {shape:?} as '{}', but the description says {value}; {REMEDY}",
         declared.name
     );
     value.reshape(&shape)

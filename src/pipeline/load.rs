@@ -1,21 +1,24 @@
 //! The phases of loading: read, hash, import, plan and compile.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+use super::recipe::Share;
 use super::report::Outline;
-use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare};
+use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare, checks, recipe};
 use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler};
 use crate::backend::ort::Session;
 use crate::backend::{Accelerator, CompileOptions, Compiled, open_accelerator};
-use crate::bundle::{Entry, Files, Format, Port};
-use crate::error::{Context, Message, Result, bail, error};
+use crate::bundle::{Files, Format, Port};
+use crate::error::{Context, Message, Result, bail, ensure, error};
 use crate::graph::{Dataflow, Graph, Signature, State, Value};
 use crate::import::{self, Importer, Model};
 use crate::limits;
+use crate::locate::{Entry, Found};
 use crate::plan::Plan;
 
 /// A pipeline as a graph, with the values at its edges.
@@ -29,7 +32,7 @@ pub(super) struct Wired {
     pub outline: Outline,
 }
 
-/// What the two kinds of entry share while they import their models.
+/// What all kinds of entry share while they import their models.
 pub(super) struct Loader<'a> {
     pub files: &'a Files,
     pub options: &'a LoadOptions,
@@ -55,7 +58,7 @@ impl Loader<'_> {
         self.clock.charge(Phase::Hash);
         let model = import::parse(format, data, name, self.files).at(self.files.describe(name))?;
         self.clock.charge(Phase::Import);
-        model.companions().iter().for_each(|data| self.fingerprint.update(Sha256::digest(data)));
+        model.companions().iter().for_each(|(_, data)| self.fingerprint.update(Sha256::digest(data)));
         self.clock.charge(Phase::Hash);
         Ok(model)
     }
@@ -98,23 +101,26 @@ impl PhaseClock {
     }
 }
 
-pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<(Files, Entry)>) -> Result<Pipeline> {
+pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<Found>) -> Result<Pipeline> {
     let start = Instant::now();
     let gpu = if let Device::Cuda(ordinal) = options.device { Some(open_accelerator(ordinal)?) } else { None };
     let clock =
         PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
-    let (files, entry) = locate()?;
-    let graph = Graph::new(evaluate);
+    let Found { files, entry, warnings } = locate()?;
+    check_options(options, &entry)?;
+    let graph = Graph::new(evaluate, options.seed);
     let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
     let importer = Importer { graph: &graph, engine: options.engine, probe: &probe, states: Default::default() };
     let mut loader = Loader { files: &files, options, importer, fingerprint: Sha256::new(), clock };
     let (name, mut wired) = match &entry {
         Entry::Description(name) => (name, assemble::wire(&mut loader, name)?),
         Entry::Model(name, format) => (name, bare::wire(&mut loader, name, format)?),
+        Entry::Recipe(sourced) => (&sourced.file, recipe::wire(&mut loader, sourced)?),
     };
     wired.states.extend(loader.importer.states.take());
+    wired.warnings.splice(..0, warnings);
     let Loader { fingerprint, clock, .. } = loader;
-    let (place, folder) = (files.describe(name), files.folder().map(Into::into));
+    let (place, folder) = (files.describe(name), files.folder().map(|folder| home(folder, &entry)));
     drop(files);
     let loaded = compile(graph, wired, gpu, options, fingerprint, clock).at(&place)?;
     loaded.warnings.iter().for_each(|warning| log::warn!("{place}: {warning}"));
@@ -129,17 +135,26 @@ fn compile(
     models: Sha256,
     mut clock: PhaseClock,
 ) -> Result<Loaded> {
+    let (gains, unwired) = match wired.outline.recipe {
+        Some(_) => Default::default(),
+        None => (checks::constant_gains(&wired)?, checks::unwired_state(&graph, &wired)),
+    };
     let Wired { inputs, outputs, states, frequency, mut warnings, mut outline } = wired;
     let ((inputs, input_values), (outputs, output_values)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
         (inputs.into_iter().unzip(), outputs.into_iter().unzip());
-    for (port, value) in outputs.iter().zip(&output_values) {
-        if is_stiffness(port) && value.constant::<f64>()?.is_some_and(|gains| gains.iter().all(|&gain| gain == 0.0)) {
-            warnings.push(format!(
-                "the gains in '{}' are all zero, so the joints will go limp; export them again",
-                port.name
-            ));
-        }
-    }
+    let is_bare = inputs.iter().all(|port| port.name == port.short_name);
+    warnings.extend(gains);
+    warnings.extend(unwired.iter().map(|(from, to)| {
+        let remedy = if is_bare {
+            format!("pass --feedback {from}={to} (the option `feedback`)")
+        } else {
+            "add it to feedback_flow".into()
+        };
+        format!("'{from}' and '{to}' look like state that is not fed back; if they are, {remedy}")
+    }));
+    outline.unwired = unwired;
+    let precision = |value: &Value| value.precision().filter(|_| value.dtype.size() > 2).unwrap_or(value.dtype);
+    let precisions = output_values.iter().map(precision).collect();
     let ports = Dataflow {
         inputs: input_values.iter().map(Value::node).collect(),
         outputs: output_values.iter().map(Value::span).collect::<Result<_>>()?,
@@ -147,6 +162,12 @@ fn compile(
         nodes: Vec::new(),
     };
     drop((input_values, output_values));
+    warnings.extend(graph.frozen_recurrences(&ports).iter().map(|operator| {
+        format!(
+            "the recurrent layer {operator} starts each tick from the same constant state, so it remembers nothing; \
+             export the model with that state as an input and an output"
+        )
+    }));
     let flow = graph.finish(ports)?;
     clock.charge(Phase::Import);
 
@@ -160,12 +181,43 @@ fn compile(
     }
     let fingerprint = fingerprint(models, &inputs, &outputs, &outline);
     let phases = clock.finish(&compiled.module_times);
-    Ok(Loaded { inputs, outputs, frequency, warnings, folder: None, phases, fingerprint, outline, compiled })
+    Ok(Loaded {
+        inputs,
+        outputs,
+        precisions,
+        frequency,
+        warnings,
+        folder: None,
+        phases,
+        fingerprint,
+        outline,
+        compiled,
+    })
 }
 
-fn is_stiffness(port: &Port) -> bool {
-    let label = port.kind.as_deref().unwrap_or(&port.short_name);
-    label.split(['/', '_']).any(|word| word.eq_ignore_ascii_case("kp") || word == "stiffness")
+/// Refuses an option that would have no effect.
+fn check_options(options: &LoadOptions, entry: &Entry) -> Result<()> {
+    ensure!(
+        options.joint_names.is_empty() || matches!(entry, Entry::Recipe(_)),
+        InvalidArgument,
+        "the option `joint_names` is for recipes; leave it out, or pass --recipe if the model has a config"
+    );
+    ensure!(
+        options.shapes.is_empty() || !matches!(entry, Entry::Description(_)),
+        InvalidArgument,
+        "the option `shapes` is for bare models and recipes; give the shape in the description"
+    );
+    Ok(())
+}
+
+/// Where a pipeline's trace belongs: in the folder that was given, unless that has none and a recipe has a root.
+fn home(folder: &Path, entry: &Entry) -> PathBuf {
+    match entry {
+        Entry::Recipe(sourced) if !sourced.root.is_empty() && !folder.join("trace.safetensors").exists() => {
+            folder.join(&sourced.root)
+        }
+        _ => folder.into(),
+    }
 }
 
 /// Snapshots and recordings store it, so what goes into it never changes.
@@ -176,6 +228,9 @@ fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Ou
     }
     for (source, target) in outline.forward.iter().chain(&outline.feedback) {
         hash.update(format!("{source} {target}\n"));
+    }
+    for Share { source, size, ages, starts, .. } in &outline.observation {
+        hash.update(format!("{source} {size} {ages:?} {starts:?}\n"));
     }
     hash.finalize().into()
 }

@@ -2,8 +2,11 @@
 
 mod assemble;
 mod bare;
+mod checks;
+mod draft;
 mod load;
 mod options;
+mod recipe;
 mod report;
 mod segment;
 
@@ -19,6 +22,7 @@ use crate::backend::{Accelerator, Compiled, Machine};
 use crate::bundle::Port;
 use crate::error::{Result, bail};
 use crate::plan::{Layout, StepLabel};
+use crate::tensor::DType;
 
 /// A loaded and compiled pipeline. It never changes, so any number of threads and instances may share it;
 /// a clone shares its weights and code.
@@ -28,6 +32,8 @@ pub struct Pipeline(Arc<Loaded>);
 struct Loaded {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    /// For each output, the coarsest float that it is computed with.
+    precisions: Vec<DType>,
     frequency: Option<f64>,
     warnings: Vec<String>,
     folder: Option<PathBuf>,
@@ -38,7 +44,7 @@ struct Loaded {
 }
 
 impl Pipeline {
-    /// Loads an exported folder, its YAML description, or a bare model, with the default [`LoadOptions`].
+    /// Loads a policy's folder, its description, recipe or config, or a bare model, with the default [`LoadOptions`].
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         LoadOptions::new().load(path)
     }
@@ -83,7 +89,7 @@ impl Pipeline {
         &self.0.warnings
     }
 
-    /// The folder that it was loaded from, unless it came from memory.
+    /// The folder that it was loaded from, or that holds a config and its model; unless it came from memory.
     pub fn folder(&self) -> Option<&Path> {
         self.0.folder.as_deref()
     }
@@ -97,6 +103,11 @@ impl Pipeline {
     /// Identifies the models, their ports and their wiring. It does not depend on how they were planned.
     pub fn fingerprint(&self) -> [u8; 32] {
         self.0.fingerprint
+    }
+
+    /// The coarsest float that an output is computed with, which may be coarser than its own type.
+    pub(crate) fn precision(&self, output: usize) -> DType {
+        self.0.precisions[output]
     }
 
     pub(crate) fn layout(&self) -> &Layout {

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Pipeline, load, report};
+use super::{Pipeline, draft, load, report};
 use crate::backend::ort;
-use crate::bundle::{self, Files};
+use crate::bundle::Files;
 use crate::error::Result;
 use crate::import::Engine;
+use crate::locate::{Locator, Wanted};
+use crate::stack::on_large_stack;
 
 /// Where a pipeline computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +43,10 @@ pub struct LoadOptions {
     pub(super) loop_budget: Option<u64>,
     pub(super) allow_outside_paths: bool,
     pub(super) portable: bool,
+    pub(super) recipe: bool,
+    pub(super) joint_names: Vec<String>,
+    pub(super) shapes: Vec<(String, Vec<usize>)>,
+    pub(super) seed: u64,
 }
 
 impl LoadOptions {
@@ -99,19 +105,51 @@ impl LoadOptions {
         Self { portable, ..self }
     }
 
-    /// Loads an exported folder, its YAML description, or a bare model.
+    /// Gives a model the recipe that its config or its metadata holds. Without this it is loaded bare.
+    pub fn recipe(self, recipe: bool) -> Self {
+        Self { recipe, ..self }
+    }
+
+    /// Names the joints of a recipe that has no names, in the robot's order.
+    pub fn joint_names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { joint_names: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// The shape of a model's input, where its file leaves that open: in TorchScript, or along symbolic axes.
+    pub fn shape(mut self, input: impl Into<String>, shape: &[usize]) -> Self {
+        self.shapes.push((input.into(), shape.into()));
+        self
+    }
+
+    /// Where the models' random numbers start. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Loads a policy's folder, its description, recipe or config, or a bare model.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Pipeline> {
-        load::load(self, || bundle::locate(path.as_ref(), self.allow_outside_paths))
+        on_large_stack(|| load::load(self, || self.locator().locate(path.as_ref())))
     }
 
     /// Loads a folder's files from memory, each under its name in that folder. Nothing stays borrowed.
     pub fn load_from_memory(&self, files: &[(&str, &[u8])]) -> Result<Pipeline> {
-        load::load(self, || bundle::locate_in(Files::in_memory(files)))
+        on_large_stack(|| load::load(self, || self.locator().locate_in(Files::in_memory(files))))
     }
 
     /// Describes what [`Self::load`] would load, as the JSON of `spinal inspect`. This also works for a
     /// description whose models are missing.
     pub fn inspect(&self, path: impl AsRef<Path>) -> Result<String> {
-        report::inspect(self, path.as_ref())
+        on_large_stack(|| report::inspect(self, path.as_ref()))
+    }
+
+    /// A recipe in Spinal's own form, from the config or metadata that is found at `path`; or a template, for a bare
+    /// model. Returns the file that it is meant for, and its text. That file is `destination`, or else `recipe.yaml`
+    /// beside the model. Nothing is written.
+    pub fn draft_recipe(&self, path: impl AsRef<Path>, destination: Option<&Path>) -> Result<(PathBuf, String)> {
+        on_large_stack(|| draft::draft(self, path.as_ref(), destination))
+    }
+
+    pub(super) fn locator(&self) -> Locator {
+        Locator { allow_outside: self.allow_outside_paths, recipe: if self.recipe { Wanted::Yes } else { Wanted::No } }
     }
 }

@@ -5,9 +5,12 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{LoadOptions, Pipeline, load};
-use crate::bundle::{self, Description, Entry, Feed, Port, same_elements};
+use super::recipe::Share;
+use super::{LoadOptions, Pipeline, checks, load};
+use crate::bundle::{Description, Feed, Format, Metadata, Port};
 use crate::error::Result;
+use crate::import::Model;
+use crate::locate::Entry;
 use crate::plan::Plan;
 
 /// A pipeline's structure, which compiling flattens away.
@@ -18,7 +21,14 @@ pub(super) struct Outline {
     /// Each connection's output and input.
     pub forward: Vec<(String, String)>,
     pub feedback: Vec<(String, String)>,
-    segments: Vec<Value>,
+    /// What looks like feedback, and is not wired.
+    pub unwired: Vec<(String, String)>,
+    /// The file that its recipe came from, and where that puts each term.
+    pub recipe: Option<String>,
+    pub observation: Vec<Share>,
+    /// Those of a description's files that it has no hash of.
+    pub unhashed_files: Vec<String>,
+    pub segments: Vec<Value>,
 }
 
 #[derive(Serialize)]
@@ -26,6 +36,13 @@ pub(super) struct NodeOutline {
     pub name: String,
     pub model: Option<String>,
     pub format: String,
+    pub metadata: Metadata,
+}
+
+impl NodeOutline {
+    pub fn new(name: &str, file: &str, format: &Format, model: &dyn Model) -> Self {
+        Self { name: name.into(), model: Some(file.into()), format: format.name().into(), metadata: model.metadata() }
+    }
 }
 
 impl Outline {
@@ -35,6 +52,7 @@ impl Outline {
             name: node.name.clone(),
             model: node.model.clone(),
             format: node.format.name().into(),
+            metadata: Metadata::default(),
         });
         let mut outline = Self { nodes: nodes.collect(), ..Self::default() };
         for (target, feed) in description.feeds() {
@@ -67,9 +85,9 @@ impl Outline {
 }
 
 pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
-    let (files, entry) = bundle::locate(path, options.allow_outside_paths)?;
-    if let Entry::Description(name) = &entry {
-        let description = Description::read(&files, name)?;
+    let found = options.locator().locate(path)?;
+    if let (Entry::Description(name), files) = (&found.entry, &found.files) {
+        let description = Description::read(files, name)?;
         let models = description
             .nodes
             .iter()
@@ -80,14 +98,14 @@ pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
             let inputs: Vec<Port> = description.wiring.inputs.iter().map(|&id| description.input(id).clone()).collect();
             let outputs: Vec<Port> =
                 description.wiring.outputs.iter().map(|&id| description.output(id).clone()).collect();
-            let mut report =
-                structure(&Outline::of(&description), &inputs, &outputs, description.frequency, &description.warnings);
+            let outline = Outline { unwired: checks::state_by_name(&inputs, &outputs), ..Outline::of(&description) };
+            let mut report = structure(&outline, &inputs, &outputs, description.frequency, &description.warnings);
             description.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", files.describe(name)));
             report["missing_files"] = missing.into();
             return Ok(report.to_string());
         }
     }
-    Ok(compiled(&load::load(options, || Ok((files, entry)))?).to_string())
+    Ok(compiled(&load::load(options, || Ok(found))?).to_string())
 }
 
 /// All that a description alone tells. What only loading can tell is null.
@@ -107,9 +125,12 @@ fn structure(
         "nodes": outline.nodes,
         "data_flow": connections(&outline.forward),
         "feedback": connections(&outline.feedback),
-        "unwired_state": connections(&unwired_state(inputs, outputs)),
+        "unwired_state": connections(&outline.unwired),
+        "recipe": outline.recipe,
+        "observation": outline.observation,
         "segments": outline.segments,
         "missing_files": [],
+        "unhashed_files": outline.unhashed_files,
         "real_time": null,
         "fallback_operators": [],
         "fallback_device": null,
@@ -140,36 +161,8 @@ fn port(port: &Port) -> Value {
         "shape": port.shape,
         "kind": port.kind,
         "is_setpoint": port.is_setpoint,
+        "frame": port.frame,
+        "reference_frame": port.reference_frame,
         "axes": Value::from_iter(axes),
     })
-}
-
-/// Outputs and inputs that look like the two ends of a state: unlabelled, alike in type and shape, and either
-/// alike in name or, for an input that is named like a memory, the only such pair.
-fn unwired_state(inputs: &[Port], outputs: &[Port]) -> Vec<(String, String)> {
-    const DIRECTIONS: [&str; 12] =
-        ["in", "out", "input", "output", "prev", "previous", "last", "next", "new", "old", "n", "init"];
-    const MEMORIES: [&str; 10] = ["h", "c", "hx", "cx", "hidden", "cell", "memory", "history", "buffer", "carry"];
-    let words =
-        |port: &Port| -> Vec<String> {
-            let words = port.short_name.split(|letter: char| !letter.is_alphabetic()).map(str::to_lowercase);
-            let words = words.filter(|word| !word.is_empty() && !DIRECTIONS.contains(&word.as_str()));
-            words
-                .map(|word| {
-                    if matches!(&word[..], "hn" | "cn") { word[..1].into() } else { word.trim_end_matches('s').into() }
-                })
-                .collect()
-        };
-    let (mut pairs, mut free): (_, Vec<&Port>) =
-        (Vec::new(), outputs.iter().filter(|port| port.kind.is_none()).collect());
-    for input in inputs.iter().filter(|port| port.kind.is_none()) {
-        let fits = |output: &Port| output.dtype == input.dtype && same_elements(&output.shape, &input.shape);
-        let (stem, fitting) = (words(input), (0..free.len()).filter(|&nth| fits(free[nth])).collect::<Vec<_>>());
-        let is_memory = stem.iter().any(|word| MEMORIES.contains(&word.as_str()));
-        let by_name = fitting.iter().find(|&&nth| !stem.is_empty() && words(free[nth]) == stem);
-        if let Some(&nth) = by_name.or(fitting.first().filter(|_| is_memory && fitting.len() == 1)) {
-            pairs.push((free.remove(nth).name.clone(), input.name.clone()));
-        }
-    }
-    pairs
 }

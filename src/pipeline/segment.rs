@@ -27,9 +27,13 @@ pub(crate) type Elements<'a> = (DType, &'a [u8]);
 
 impl LoneSegment {
     pub fn new(archive: &[u8], runtime_metadata: &str) -> Result<Self> {
+        crate::stack::on_large_stack(|| Self::compile(archive, runtime_metadata))
+    }
+
+    fn compile(archive: &[u8], runtime_metadata: &str) -> Result<Self> {
         let segment = Segment::parse(&Bytes::copy_from_slice(archive), runtime_metadata)?;
         segment.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        let (graph, inputs, outputs) = (Graph::new(evaluate), segment.inputs.clone(), segment.outputs.clone());
+        let (graph, inputs, outputs) = (Graph::new(evaluate, 0), segment.inputs.clone(), segment.outputs.clone());
         let declare = |input: &Option<Binding>| match input {
             Some(input) => graph.input(input.dtype, &input.shape),
             None => graph.input(DType::U8, &[0]),

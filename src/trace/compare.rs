@@ -8,7 +8,7 @@ use crate::tensor::{DType, Scalar, with_scalar};
 
 /// A float matches when `|got - want| <= atol + rtol * |want|`. Integers and booleans match exactly.
 ///
-/// Both numbers default to 1e-4; to 2e-3 for float16, and 2e-2 for bfloat16.
+/// Both numbers default to 1e-4; to 2e-3 for an output that is computed in float16, and 2e-2 in bfloat16.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tolerance {
     /// The relative tolerance.
@@ -105,6 +105,7 @@ impl Verification {
         }
         for (output, port) in instance.pipeline().outputs().iter().enumerate() {
             let (dtype, actual) = (port.dtype, instance.output(output).unwrap_or_default());
+            let precision = instance.pipeline().precision(output);
             let pairs =
                 actual.chunks_exact(dtype.size()).zip(expected(output).unwrap_or_default().chunks_exact(dtype.size()));
             for (element, (got_bytes, want_bytes)) in pairs.enumerate() {
@@ -113,7 +114,7 @@ impl Verification {
                 if (got - want).is_finite() {
                     self.max_error = self.max_error.max((got - want).abs());
                 }
-                let is_close = |tolerance: Tolerance| dtype.is_float() && tolerance.admits(dtype, got, want);
+                let is_close = |tolerance: Tolerance| dtype.is_float() && tolerance.admits(precision, got, want);
                 if got_bytes != want_bytes && !tolerance.is_some_and(is_close) {
                     let text = format!(
                         "tick {tick}, output '{}', element {element} at {}: got {}, want {}",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::tensor::{SafeTensors, TensorInfo};
 
-use crate::bundle::Port;
+use crate::bundle::{Port, refuse_lfs_pointer};
 use crate::error::{Context, Result, Status, bail, ensure, error, require};
 use crate::instance::{Instance, Side};
 use crate::pipeline::Pipeline;
@@ -46,6 +46,7 @@ impl Trace {
     }
 
     fn parse(pipeline: &Pipeline, path: &Path, bytes: Vec<u8>) -> Result<Self> {
+        refuse_lfs_pointer(&bytes)?;
         let (header_bytes, metadata) = SafeTensors::read_metadata(&bytes)
             .map_err(|cause| error!(InvalidFile, "not a whole safetensors file ({cause}); save the trace again"))?;
         if let Some(version) = metadata.metadata().as_ref().and_then(|keys| keys.get(VERSION_KEY)) {

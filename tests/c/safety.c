@@ -107,6 +107,11 @@ static void instance(void) {
     }
     __atomic_store_n(&is_over, 1, __ATOMIC_RELEASE);
     CHECK(!pthread_join(thread, NULL));
+
+    // A restore ends the trip that a step reported, and not one that nobody has heard of.
+    OK(spinal_instance_restore(robot, snapshot, sizeof snapshot));
+    OK(spinal_instance_step(robot));
+    OK(spinal_instance_trip(robot));
     OK(spinal_instance_restore(robot, snapshot, sizeof snapshot));
     EXPECT(SPINAL_FAULTED, spinal_instance_step(robot));
 }

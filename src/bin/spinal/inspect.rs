@@ -6,7 +6,7 @@ use crate::loading::Loading;
 use crate::output::{Output, Table, plain};
 use crate::{Failure, Result};
 
-/// Show a pipeline's ports, labels, wiring, Warp segments and memory, and whether its tick is real-time
+/// Show a pipeline's ports, labels, observation, wiring, Warp segments and memory, and whether its tick is real-time
 ///
 /// A description whose models are missing is shown too, as far as it goes.
 #[derive(clap::Args)]
@@ -24,13 +24,15 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
             ports("INPUT", &report["inputs"]),
             ports("OUTPUT", &report["outputs"]),
             names(&report),
+            observation(&report),
             table(
                 ["NODE", "FORMAT", "MODEL"],
                 list(&report["nodes"]).map(|node| cells(node, ["name", "format", "model"])),
             ),
+            metadata(&report),
             wiring(&report),
             segments(&report["segments"]),
-            advice(&report),
+            unhashed(&report),
         ];
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     })
@@ -75,6 +77,9 @@ fn summary(report: &Value) -> String {
         cells(report, ["frequency_hz", "missing_files", "fallback_operators", "steps", "device", "simd"]);
     let mut table = Table::default();
     table.row(["Rate", &if rate.is_empty() { "not given".into() } else { format!("{rate} Hz") }]);
+    if let Some(file) = report["recipe"].as_str() {
+        table.row(["Recipe", &format!("from {file}")]);
+    }
     let Some(is_real_time) = report["real_time"].as_bool() else {
         return table.row(["Missing", &format!("{missing}; only the description is shown")]).render();
     };
@@ -109,7 +114,15 @@ fn ports(side: &str, ports: &Value) -> String {
         let [name, dtype, shape, kind] = cells(port, ["name", "dtype", "shape", "kind"]);
         [name, dtype, format!("[{shape}]"), if port["is_setpoint"] == true { kind + " (setpoint)" } else { kind }]
     };
-    table([side, "TYPE", "SHAPE", "KIND"], list(ports).map(row))
+    if list(ports).all(|port| port["frame"].is_null()) {
+        return table([side, "TYPE", "SHAPE", "KIND"], list(ports).map(row));
+    }
+    let with_frame = |port: &Value| {
+        let ([name, dtype, shape, kind], [frame, reference]) = (row(port), cells(port, ["frame", "reference_frame"]));
+        let is_plain = reference.is_empty() || reference == frame;
+        [name, dtype, shape, kind, if is_plain { frame } else { format!("{frame}, relative to {reference}") }]
+    };
+    table([side, "TYPE", "SHAPE", "KIND", "FRAME"], list(ports).map(with_frame))
 }
 
 /// Each labelled axis. A list of names that was shown already is only referred to.
@@ -150,12 +163,35 @@ fn segments(segments: &Value) -> String {
     list(segments).map(show).collect::<Vec<_>>().join("\n")
 }
 
-fn advice(report: &Value) -> String {
-    let is_bare = list(&report["inputs"]).all(|port| port["name"] == port["short_name"]);
-    let advise = |pair: &Value| {
-        let [from, to] = cells(pair, ["from", "to"]).map(|name| plain(&name));
-        let remedy = if is_bare { format!("pass --feedback {from}={to}") } else { "add it to feedback_flow".into() };
-        format!("'{from}' and '{to}' look like state that is not fed back. If they are, {remedy}\n")
+/// Which term fills which elements of the model's input.
+fn observation(report: &Value) -> String {
+    let row = |share: &Value| {
+        let [term, source, into, size, ages] = cells(share, ["term", "source", "into", "size", "ages"]);
+        let mut ranges: Vec<(u64, u64)> = Vec::new();
+        for start in list(&share["starts"]).filter_map(Value::as_u64) {
+            let first = ranges.pop_if(|last| last.1 == start).map_or(start, |last| last.0);
+            ranges.push((first, start + share["size"].as_u64().unwrap_or_default()));
+        }
+        let ranges: Vec<String> = ranges.iter().map(|(start, end)| format!("{start}:{end}")).collect();
+        [term, source, size, ages, format!("{into}[{}]", ranges.join(", "))]
     };
-    list(&report["unwired_state"]).map(advise).collect()
+    table(["TERM", "SOURCE", "SIZE", "AGES", "ELEMENTS"], list(&report["observation"]).map(row))
+}
+
+fn metadata(report: &Value) -> String {
+    let rows = list(&report["nodes"]).flat_map(|node| {
+        let entries = node["metadata"].as_object().into_iter().flatten();
+        entries.map(|(key, value)| [text(&node["name"]), key.clone(), text(value)])
+    });
+    table(["NODE", "METADATA", "VALUE"], rows)
+}
+
+fn unhashed(report: &Value) -> String {
+    let note = |file| {
+        format!(
+            "No hash covers {}, so one from another export would load; `spinal verify` would tell.\n",
+            plain(&text(file))
+        )
+    };
+    list(&report["unhashed_files"]).map(note).collect()
 }

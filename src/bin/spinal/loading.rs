@@ -19,7 +19,7 @@ enum EngineName {
 
 #[derive(clap::Args, Debug)]
 pub struct Loading {
-    /// A LEAPP export's folder, its YAML file, or a bare model
+    /// A policy's folder, its description, recipe or config, or a bare model
     pub path: PathBuf,
     /// What runs the networks
     #[arg(long, value_enum, default_value = "auto", help_heading = "Loading")]
@@ -30,6 +30,18 @@ pub struct Loading {
     /// The length of a bare model's symbolic batch axis [default: 1]
     #[arg(long, value_name = "N", help_heading = "Loading")]
     batch: Option<usize>,
+    /// Give a model the recipe that its config or its metadata holds
+    #[arg(long, help_heading = "Loading")]
+    recipe: bool,
+    /// Name the joints of a recipe that has no names, in the robot's order
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = "Loading")]
+    joint_names: Vec<String>,
+    /// The shape of a TorchScript model's input, or of one with symbolic axes; may be repeated
+    #[arg(long, value_name = "NAME=1,47", value_parser = shape, help_heading = "Loading")]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Where the models' random numbers start
+    #[arg(long, value_name = "N", default_value = "0", help_heading = "Loading")]
+    seed: u64,
     /// Feed a bare model's output to one of its inputs at the next tick; may be repeated
     #[arg(long, value_name = "OUTPUT=INPUT", value_parser = pair, help_heading = "Loading")]
     feedback: Vec<(String, String)>,
@@ -61,6 +73,13 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((output.into(), input.into()))
 }
 
+fn shape(text: &str) -> Result<(String, Vec<usize>), &'static str> {
+    const FORM: &str = "use NAME=LENGTH,LENGTH, such as obs=1,47";
+    let (name, lengths) = text.rsplit_once('=').ok_or(FORM)?;
+    let shape = lengths.split_terminator(',').map(|len| len.trim().parse()).collect::<Result<_, _>>();
+    Ok((name.into(), shape.map_err(|_| FORM)?))
+}
+
 /// Parses a number above zero, such as a rate or a time.
 pub fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number| (1e-9..=1e9).contains(number)).ok_or("use a number above 0, up to 1e9")
@@ -80,6 +99,9 @@ impl Loading {
         };
         let mut options = LoadOptions::new().engine(engine).device(self.device);
         options = options.allow_outside_paths(self.allow_outside_paths).portable(self.portable);
+        options =
+            options.recipe(self.recipe).seed(self.seed).joint_names(self.joint_names.iter().map(|name| name.trim()));
+        options = self.shape.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
         options = self.batch.into_iter().fold(options, LoadOptions::batch);
         options = self.loop_budget.into_iter().fold(options, LoadOptions::loop_budget);
         options = self.ort_library.iter().fold(options, |options, path| options.ort_library(path));

@@ -3,6 +3,7 @@
 mod bench;
 mod cold;
 mod doctor;
+mod init;
 mod inputs;
 mod inspect;
 mod loading;
@@ -32,6 +33,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Inspect(inspect::Arguments),
+    Init(init::Arguments),
     Verify(verify::Arguments),
     Run(run::Arguments),
     Bench(bench::Arguments),
@@ -85,6 +87,7 @@ fn main() -> ExitCode {
     let output = Output { json: arguments.json };
     let result = match arguments.command {
         Command::Inspect(arguments) => inspect::main(&arguments, output),
+        Command::Init(arguments) => init::main(&arguments, output),
         Command::Verify(arguments) => verify::main(&arguments, output),
         Command::Run(arguments) => run::main(&arguments, output),
         Command::Bench(arguments) => bench::main(&arguments, output, started),

@@ -59,7 +59,9 @@ impl Attention<'_> {
                 .triangle(true, &query.graph.literal(DType::I64, &[], &[shift + 1])?)?;
             masked = masked.add(&future)?;
         }
-        let weights = masked.softmax(&[masked.axis(-1)?])?;
+        // A query that may see no key gives zeros.
+        let keys = [masked.axis(-1)?];
+        let weights = if self.mask.is_some() { masked.softmax_or_zeros(&keys)? } else { masked.softmax(&keys)? };
         let output = weights.matmul(&for_each_head(value)?)?;
         Ok(Attended { scores, weights, output })
     }

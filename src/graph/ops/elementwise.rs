@@ -2,7 +2,7 @@
 
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
-use crate::graph::{Binary, Comparison, Function, Op, Operand, Unary, Value};
+use crate::graph::{Binary, Comparison, Function, Op, Operand, Unary, Value, View};
 use crate::tensor::{DType, Scalar};
 
 macro_rules! shorthands {
@@ -17,7 +17,29 @@ impl Value {
     shorthands!(add Add, sub Sub, mul Mul, div Div, min Min, max Max);
 
     pub fn cast(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype { Ok(self.clone()) } else { map(Function::Cast, dtype, &[self]) }
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        if let Some(unrounded) = self.unrounded() {
+            return unrounded.cast(dtype);
+        }
+        let cast = map(Function::Cast, dtype, &[self])?;
+        let builder = &mut *self.graph.0.borrow_mut();
+        if let Op::Map(_, operands) = &builder.nodes[cast.node().index()].op
+            && builder.keeps_float32
+            && matches!((self.dtype, dtype), (DType::F32, DType::F16 | DType::BF16))
+        {
+            let source = operands[0].source;
+            builder.unrounded.insert(cast.node(), source);
+            builder.precision[source.node.index()] = builder.precision[cast.node().index()];
+        }
+        Ok(cast)
+    }
+
+    /// The float32 that this was rounded from, where that is kept.
+    fn unrounded(&self) -> Option<Self> {
+        let start = self.graph.0.borrow().unrounded.get(&self.node())?.advanced(self.view.start.offset as isize);
+        Some(Self::new(self.graph.clone(), DType::F32, View { start, ..self.view.clone() }))
     }
 
     /// The value in the type that backends compute with for its own: f32, f64, i64 or u64.

@@ -4,7 +4,7 @@ use super::{broadcast_shapes, concat, fits, stack};
 use crate::error::{Result, bail};
 use crate::graph::{Binary, Comparison, Graph, Indexing, Op, Run, Runs, Value};
 use crate::limits;
-use crate::tensor::{Bool, DType};
+use crate::tensor::{Bool, DType, Scalar};
 
 impl Graph {
     /// The i64 positions 0 to `len`, along the first of `rank` axes.
@@ -68,9 +68,41 @@ impl Value {
         self.gather(axis, &indices.unsqueeze(indices.rank())?)
     }
 
-    pub fn take_known(&self, axis: usize, positions: impl Iterator<Item = usize>) -> Result<Self> {
-        let positions: Vec<u64> = positions.map(|position| position as u64).collect();
-        self.take(axis, &self.graph.literal(DType::I64, &[positions.len()], &positions)?)
+    /// [`Self::take`] of positions that lie within the axis.
+    pub fn take_known(&self, axis: usize, positions: impl ExactSizeIterator<Item = usize> + Clone) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        let size = std::mem::replace(&mut shape[axis], positions.len());
+        limits::check_arena(limits::element_count(&shape)? * self.dtype.size())?;
+        let (data, run, mut runs) = (self.source()?, shape[axis + 1..].iter().product::<usize>(), Runs::default());
+        for row in 0..shape[..axis].iter().product::<usize>() {
+            for position in positions.clone() {
+                runs.push(Run::contiguous(data.advanced(((row * size + position) * run) as isize), run))?;
+            }
+        }
+        self.graph.push(Op::Copy(runs.finish()), self.dtype, &shape)
+    }
+
+    /// From `start` towards `end` in steps, all three being constants of one type. Integers are counted exactly.
+    pub fn range(start: &Self, end: &Self, step: &Self) -> Result<Self> {
+        fn known<T: Scalar>(bound: &Value) -> Result<T> {
+            match bound.constant()?.as_deref() {
+                Some(&[number]) => Ok(number),
+                Some(_) => bail!(InvalidFile, "{bound} cannot be a bound of a range; export the model again"),
+                None => bail!(Unsupported, "its bounds are not known at load, so neither is its result's shape"),
+            }
+        }
+        fits!(known::<f64>(step)? != 0.0, "a range has a step of zero");
+        let count = if start.dtype.is_float() {
+            let count = ((known::<f64>(end)? - known::<f64>(start)?) / known::<f64>(step)?).ceil();
+            fits!(count.is_finite(), "the range never ends");
+            count as i128
+        } else {
+            let [start, end, step] = [known::<i64>(start)?, known(end)?, known(step)?].map(i128::from);
+            (end - start + step - step.signum()) / step
+        };
+        let positions = start.graph.positions(super::length(count.clamp(0, i64::MAX.into()) as i64)?, 1)?;
+        let step = step.reshape(&[])?.widened()?;
+        start.reshape(&[])?.in_wide_type(|start| positions.cast(start.dtype)?.mul(&step)?.add(start))
     }
 
     /// One index tensor per axis, broadcast together and stacked into tuples.

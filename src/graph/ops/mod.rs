@@ -9,6 +9,7 @@ mod movement;
 mod moving_slice;
 mod network;
 mod product;
+pub(super) mod random;
 mod recurrent;
 mod reduce;
 mod resample;
@@ -18,6 +19,7 @@ pub(crate) use attention::Attention;
 pub(crate) use convolution::{Pool, Window};
 pub(crate) use einsum::einsum;
 pub(crate) use movement::{Padding, broadcast_shapes, concat, stack};
+pub(crate) use random::COUNTER;
 pub(crate) use recurrent::{Cell, Recurrence};
 
 use crate::error::{Result, ensure};

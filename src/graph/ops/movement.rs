@@ -276,7 +276,7 @@ impl Value {
                 return fill.reshape(&[])?.broadcast_to(&resized(len));
             }
             fits!(size > 0, "an empty axis has no edge to pad from");
-            kept.take_known(axis, (first..).take(len).map(|outside| position(outside) as usize))
+            kept.take_known(axis, (0..len).map(|nth| position(first + nth as i64) as usize))
         };
         concat(&[side(-(before as i64), before)?, kept.clone(), side(size, after)?], axis)
     }

@@ -1,7 +1,7 @@
 //! Slices whose start depends on the inputs, but whose length does not, such as `buffer[i : i + 3]`.
 
 use crate::error::Result;
-use crate::graph::{Binary, Function, Op, Operand, RunIndex, Runs, Source, Value, View};
+use crate::graph::{Binary, Function, Op, Operand, RunIndex, Runs, Source, Value};
 use crate::tensor::DType;
 
 /// How far back a bound is followed. Exporters leave a handful of steps between an index and its slice.
@@ -35,12 +35,12 @@ impl Value {
     fn as_sum(&self) -> Result<(Option<Source>, i64)> {
         let (mut at, mut constant) = (self.view.start, 0i64);
         for _ in 0..MOST_STEPS {
-            let element = self.element_at(at);
+            let element = self.graph.element_at(at);
             if let Some(known) = element.constant::<i64>()? {
                 return Ok((None, constant.wrapping_add(known[0])));
             }
             let own = |operand: &Operand| {
-                self.element_at(operand.source.advanced(if operand.is_scalar { 0 } else { at.offset as isize }))
+                self.graph.element_at(operand.source.advanced(if operand.is_scalar { 0 } else { at.offset as isize }))
             };
             at = match element.inspect(Op::clone) {
                 Op::Copy(runs) => {
@@ -66,11 +66,6 @@ impl Value {
             };
         }
         Ok((Some(at), constant))
-    }
-
-    fn element_at(&self, at: Source) -> Self {
-        let dtype = self.graph.0.borrow().nodes[at.node.index()].dtype;
-        Self::new(self.graph.clone(), dtype, View::packed(at, &[]))
     }
 }
 

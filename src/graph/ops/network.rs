@@ -3,6 +3,7 @@
 use super::fits;
 use crate::error::Result;
 use crate::graph::{Binary, Unary, Value};
+use crate::tensor::DType;
 
 impl Value {
     /// `scale × (x if x > 0, else alpha × (exp(x × input_scale) − 1))`: ELU, SELU and CELU.
@@ -51,6 +52,16 @@ impl Value {
         })
     }
 
+    /// [`Self::softmax`], with zeros in place of NaN where every element is minus infinity.
+    pub fn softmax_or_zeros(&self, axes: &[usize]) -> Result<Self> {
+        self.in_wide_type(|x| {
+            // The floors only change such a row: in any other, the largest element's power is 1.
+            let lowest = x.scalar(if x.dtype == DType::F64 { f64::MIN } else { f32::MIN.into() })?;
+            let powers = x.sub(&x.reduce(Binary::Max, axes)?.max(&lowest)?)?.unary(Unary::Exp)?;
+            powers.mul(&powers.sum(axes)?.max(&x.scalar(0.5)?)?.reciprocal()?)
+        })
+    }
+
     pub fn log_softmax(&self, axes: &[usize]) -> Result<Self> {
         self.in_wide_type(|x| {
             let shifted = x.sub(&x.reduce(Binary::Max, axes)?)?;
@@ -59,7 +70,7 @@ impl Value {
     }
 
     pub fn log_sum_exp(&self, axes: &[usize]) -> Result<Self> {
-        let x = if self.dtype.is_float() { self.widened()? } else { self.cast(crate::tensor::DType::F64)? };
+        let x = if self.dtype.is_float() { self.widened()? } else { self.cast(DType::F64)? };
         // An infinite maximum would be subtracted from itself.
         let peak = x.reduce(Binary::Max, axes)?;
         let shift = peak.is_finite()?.select(&peak, &x.scalar(0)?)?;

@@ -3,6 +3,11 @@
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
 use crate::graph::{Matrix, Op, Product, Source, Value};
+use crate::tensor::DType;
+
+/// A float32 product drifts when it is deeper than this, so it is then a sum of shallower ones.
+const LONG_SUM: usize = 4096;
+const MOST_PIECES: usize = 256;
 
 impl Value {
     /// The product as NumPy has it: leading axes broadcast, and a vector is a row on the left, a column on the right.
@@ -54,6 +59,18 @@ fn batched_product(left: &Value, right: &Value) -> Result<Value> {
     let shape = [&leading[..], &[rows, columns]].concat();
     if crate::limits::element_count(&shape)? == 0 || depth == 0 {
         return left.graph.filled(left.dtype, &shape, 0);
+    }
+
+    if depth > LONG_SUM && left.dtype == DType::F32 {
+        let (pieces, axis) = (depth.div_ceil(LONG_SUM / 2).min(MOST_PIECES), right.rank() - 2);
+        let piece = |nth: usize| {
+            let (start, end) = (nth * depth / pieces, (nth + 1) * depth / pieces);
+            batched_product(
+                &left.narrow(left.rank() - 1, start, end - start)?,
+                &right.narrow(axis, start, end - start)?,
+            )
+        };
+        return (1..pieces).try_fold(piece(0)?, |total, nth| piece(nth)?.add(&total));
     }
 
     let (mut batch, mut rows) = (leading.iter().product::<usize>(), rows);

@@ -72,7 +72,7 @@ impl Recurrence<'_> {
         let projected = sequence.linear(&self.input_weight, bias.as_ref())?;
 
         let steps = sequence.shape()[0];
-        let mut outputs = Vec::new();
+        let (mut outputs, first_state) = (Vec::new(), state.clone());
         for nth in 0..steps {
             let step = if self.reverse { steps - 1 - nth } else { nth };
             let mut next = self.step(&projected.at(0, step)?, &state, size)?;
@@ -88,6 +88,7 @@ impl Recurrence<'_> {
             outputs.push(output);
             state = next;
         }
+        sequence.graph.note_recurrence(steps, &first_state, &state);
         let outputs = stack(&outputs, 0)?;
         Ok((if self.reverse { outputs.flip(0)? } else { outputs }, state))
     }

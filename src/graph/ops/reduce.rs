@@ -5,6 +5,10 @@ use crate::error::Result;
 use crate::graph::{Binary, Op, Reduce, Reduction, Value};
 use crate::tensor::DType;
 
+/// A float32 sum of more terms than this drifts, so it is taken in blocks.
+const LONG_SUM: usize = 1024;
+const BLOCK: usize = 256;
+
 impl Value {
     /// Folds axes with `Add`, `Mul`, `Min` or `Max`, leaving each with a length of 1.
     pub fn reduce(&self, op: Binary, axes: &[usize]) -> Result<Self> {
@@ -25,7 +29,23 @@ impl Value {
             true => (in_place, shape[..before].iter().product()),
             false => (self.permute(&[folded, kept].concat())?, 1),
         };
-        arranged.in_wide_type(|wide| wide.push_reduction(Reduce::Fold(op), outer, len, wide.dtype, &shape))
+        arranged.in_wide_type(|wide| match (op, wide.dtype) {
+            (Binary::Add, DType::F32) if len > LONG_SUM && wide.len() > 0 => {
+                wide.reshape(&[outer, len, wide.len() / outer / len])?.sum_in_blocks()?.reshape(&shape)
+            }
+            _ => wide.push_reduction(Reduce::Fold(op), outer, len, wide.dtype, &shape),
+        })
+    }
+
+    /// Sums the middle one of three axes.
+    fn sum_in_blocks(&self) -> Result<Self> {
+        let [outer, len, inner] = [0, 1, 2].map(|axis| self.shape()[axis]);
+        // A block that divides the length needs no copy.
+        let block = (BLOCK / 8..=BLOCK).rev().find(|block| len.is_multiple_of(*block)).unwrap_or(BLOCK);
+        let parts = self.split(1, &[len - len % block, len % block])?;
+        let total = parts[0].reshape(&[outer, block, len / block * inner])?.packed()?.sum(&[1])?;
+        let total = total.reshape(&[outer, len / block, inner])?.sum(&[1])?;
+        if len.is_multiple_of(block) { Ok(total) } else { total.add(&parts[1].sum(&[1])?) }
     }
 
     pub fn sum(&self, axes: &[usize]) -> Result<Self> {
@@ -43,7 +63,9 @@ impl Value {
     pub fn scan(&self, op: Binary, axis: usize) -> Result<Self> {
         fits!(axis < self.rank(), "{self} has no axis {axis}");
         let (outer, len) = (self.shape()[..axis].iter().product(), self.shape()[axis]);
-        self.in_wide_type(|wide| wide.push_reduction(Reduce::Scan(op), outer, len, wide.dtype, self.shape()))
+        let drifts = op == Binary::Add && self.dtype.is_float() && len > LONG_SUM;
+        let wide = if drifts { self.cast(DType::F64)? } else { self.widened()? };
+        wide.push_reduction(Reduce::Scan(op), outer, len, wide.dtype, self.shape())?.cast(self.dtype)
     }
 
     /// Where the largest or smallest element lies along an axis, which is left with a length of 1.

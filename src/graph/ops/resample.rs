@@ -18,9 +18,11 @@ impl Value {
         ensure!(self.dtype.is_float(), Unsupported, "integers cannot be interpolated; convert them to floats first");
         let above = self.take_known(axis, places.iter().map(|place| place.ceil() as usize))?;
         let shape = [vec![len], vec![1; self.rank() - axis - 1]].concat();
+        // As a weighted sum, and with no weight of zero, an infinity stays one. A whole place has itself above it.
+        let shares: Vec<f64> = fractions.iter().map(|&fraction| if fraction == 0.0 { 0.5 } else { fraction }).collect();
         below.in_wide_type(|below| {
-            let fractions = self.graph.literal(below.dtype, &shape, &fractions)?;
-            above.widened()?.sub(below)?.mul(&fractions)?.add(below)
+            let shares = self.graph.literal(below.dtype, &shape, &shares)?;
+            above.widened()?.mul(&shares)?.add(&below.mul(&shares.scalar(1)?.sub(&shares)?)?)
         })
     }
 

@@ -6,6 +6,11 @@ use crate::graph::{Value, View};
 use crate::limits;
 
 impl Value {
+    /// Where its elements lie in their node. It must not run backwards, as nothing of torch's does.
+    pub fn strides_and_offset(&self) -> (Vec<usize>, usize) {
+        (self.view.strides.iter().map(|stride| stride.unsigned_abs()).collect(), self.view.start.offset as usize)
+    }
+
     /// A view of this value's elements, taken in order. They may be skipped or repeated.
     pub fn as_strided(&self, shape: &[usize], strides: &[usize], offset: usize) -> Result<Self> {
         fits!(shape.len() == strides.len(), "the shape {shape:?} does not go with the strides {strides:?}");

@@ -85,6 +85,11 @@ impl<'a> Call<'a> {
         (0..self.inputs.len().max(1)).map(|position| self.input(position).cloned()).collect()
     }
 
+    /// The inputs from a position on, sequences among them.
+    pub fn items_from(&self, first: usize) -> Result<Vec<Item>> {
+        (first..self.inputs.len()).map(|position| required(self.item(position).cloned(), "an input")).collect()
+    }
+
     /// The elements of an optional input that decides a shape.
     pub fn known<T: Scalar>(&self, position: usize) -> Result<Option<Vec<T>>> {
         let Some(value) = self.optional(position)? else { return Ok(None) };

@@ -18,20 +18,18 @@ pub(super) fn causes(scope: &Scope, stage: &[&proto::Node], failed: &proto::Node
     operators.into_iter().collect()
 }
 
-/// Defines, by one foreign call, all that `stage` gives to the `later` nodes and to the model's outputs.
+/// Defines, by one foreign call, all that `stage` writes of what is `needed` after it.
 pub(super) fn add_call<'a>(
     model: &'a OnnxModel,
     importer: &Importer,
     scope: &mut Scope<'a>,
     stage: &[&'a proto::Node],
-    later: &[&proto::Node],
+    needed: &HashSet<&str>,
     causes: Vec<String>,
 ) -> Result<()> {
     let written: IndexSet<&str> = stage.iter().flat_map(|node| &node.outputs).map(String::as_str).collect();
     let read: IndexSet<&str> =
         stage.iter().flat_map(|node| node.reads()).filter(|name| !written.contains(name)).collect();
-    let model_outputs = model.graph.outputs.iter().map(|output| output.name.as_str());
-    let needed: HashSet<&str> = later.iter().flat_map(|node| node.reads()).chain(model_outputs).collect();
     let outputs: Vec<&str> = written.into_iter().filter(|name| needed.contains(name)).collect();
 
     let weights: Vec<&proto::Tensor> =
@@ -57,7 +55,8 @@ pub(super) fn add_call<'a>(
     };
     // Before version 4, weights had to be listed as inputs.
     let ir_version = model.header.ir_version.max(4);
-    let encoded = proto::Model { graph: Some(graph), ir_version, ..model.header.clone() }.encode_to_vec();
+    let encoded =
+        proto::Model { graph: Some(graph), ir_version, metadata: Vec::new(), ..model.header.clone() }.encode_to_vec();
     let call = ForeignCall { outputs: (importer.probe)(&encoded, &inputs)?, model: encoded.into(), inputs, causes };
     importer.graph.begin_operator("ONNX Runtime".into());
     outputs.into_iter().zip(importer.graph.foreign(call, &values)?).for_each(|(name, value)| scope.define(name, value));

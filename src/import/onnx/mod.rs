@@ -14,8 +14,8 @@ use bytes::Bytes;
 use prost::Message;
 use scope::Scope;
 
-use super::{DeclaredInput, Engine, Importer, Length, Model};
-use crate::bundle::Files;
+use super::{Choice, DeclaredInput, Engine, Importer, Length, Model};
+use crate::bundle::{Files, Metadata};
 use crate::error::{Context, Result, Status, bail, ensure, error};
 use crate::graph::Value;
 
@@ -23,16 +23,16 @@ pub(super) struct OnnxModel {
     /// Without its graph.
     header: proto::Model,
     graph: proto::Graph,
-    companions: Vec<Bytes>,
+    companions: Vec<(String, Bytes)>,
+}
+
+/// A model's metadata alone. A damaged file has none.
+pub(crate) fn metadata(data: Bytes) -> Metadata {
+    proto::ModelMetadata::decode(data).unwrap_or_default().metadata.iter().map(proto::Text::pair).collect()
 }
 
 impl OnnxModel {
     pub fn parse(data: Bytes, name: &str, files: &Files) -> Result<Self> {
-        ensure!(
-            !data.starts_with(b"version https://git-lfs"),
-            InvalidFile,
-            "it is a Git LFS pointer and not a model; run `git lfs pull`"
-        );
         let damaged = |cause: &dyn std::fmt::Display| {
             error!(InvalidFile, "it is cut off or not an ONNX model ({cause}); copy or export it again")
         };
@@ -45,7 +45,7 @@ impl OnnxModel {
         let mut weights = tensors::ExternalWeights { files, folder, read: BTreeMap::new() };
         weights.resolve_graph(&mut graph)?;
         header.functions.iter_mut().try_for_each(|function| weights.resolve_nodes(&mut function.nodes))?;
-        Ok(Self { header, graph, companions: weights.read.into_values().collect() })
+        Ok(Self { header, graph, companions: weights.read.into_iter().collect() })
     }
 
     /// Older exporters list their weights as inputs too.
@@ -54,8 +54,8 @@ impl OnnxModel {
         self.graph.inputs.iter().filter(move |input| !weights.contains(input.name.as_str()))
     }
 
-    /// The nodes that the outputs need, each after those that it reads, and otherwise in the file's order.
-    fn needed_nodes(&self) -> Result<Vec<&proto::Node>> {
+    /// The nodes that some outputs need, each after those that it reads, and otherwise in the file's order.
+    fn needed_nodes(&self, outputs: &[&str]) -> Result<Vec<&proto::Node>> {
         let nodes = &self.graph.nodes;
         let mut writers: HashMap<&str, usize> = HashMap::new();
         for (position, node) in nodes.iter().enumerate() {
@@ -65,7 +65,7 @@ impl OnnxModel {
             }
         }
         let writers_of = |names: Vec<&str>| names.into_iter().filter_map(|name| writers.get(name).copied()).collect();
-        let mut pending: Vec<usize> = writers_of(self.graph.outputs.iter().map(|output| &output.name[..]).collect());
+        let mut pending: Vec<usize> = writers_of(outputs.to_vec());
         let mut reads: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         while let Some(position) = pending.pop() {
             reads.entry(position).or_insert_with(|| {
@@ -99,19 +99,25 @@ impl Model for OnnxModel {
                 _ => Length::Symbolic(dimension.symbol.clone().unwrap_or_default()),
             };
             let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(length).collect());
-            Ok(DeclaredInput { name: input.name.clone(), dtype: tensors::dtype(tensor.data_type.into())?, shape })
+            Ok(DeclaredInput { name: input.name.clone(), dtype: Some(tensors::dtype(tensor.data_type.into())?), shape })
         };
         self.true_inputs().map(|input| declare(input).at(format_args!("input '{}'", input.name))).collect()
     }
 
-    fn companions(&self) -> &[Bytes] {
+    fn companions(&self) -> &[(String, Bytes)] {
         &self.companions
     }
 
-    fn import(&self, importer: &Importer, inputs: &[Value]) -> Result<Vec<(String, Value)>> {
+    fn metadata(&self) -> Metadata {
+        self.header.metadata.iter().map(proto::Text::pair).collect()
+    }
+
+    fn import(&self, importer: &Importer, inputs: &[Value], choose: Choice) -> Result<Vec<(String, Value)>> {
         let mut scope = Scope::new(importer.graph, &self.header, &self.graph);
         self.true_inputs().zip(inputs).for_each(|(input, value)| scope.define(&input.name, value.clone()));
-        let nodes = self.needed_nodes()?;
+        let names: Vec<&str> = self.graph.outputs.iter().map(|output| output.name.as_str()).collect();
+        let outputs: Vec<&str> = choose(&names)?.into_iter().map(|nth| names[nth]).collect();
+        let nodes = self.needed_nodes(&outputs)?;
         let mut done = 0;
         for stage in nodes.chunk_by(|first, second| !first.is_warp_segment() && !second.is_warp_segment()) {
             done += stage.len();
@@ -122,6 +128,7 @@ impl Model for OnnxModel {
                         Ok(()) => continue,
                         Err((_, error)) if is_segment || error.status() != Status::Unsupported => return Err(error),
                         Err((_, error)) if engine == Engine::Native => {
+                            scope.refuse_leftovers(stage)?;
                             bail!(
                                 Unsupported,
                                 "{error}; use the engine `auto` to run it in ONNX Runtime, which is not real-time"
@@ -135,8 +142,10 @@ impl Model for OnnxModel {
                 [] => "the engine `ort`".into(),
                 causes => format!("only ONNX Runtime could run {}", causes.join(", ")),
             };
-            foreign::add_call(self, importer, &mut scope, stage, &nodes[done..], causes).at(place)?;
+            let needed = nodes[done..].iter().flat_map(|node| node.reads()).chain(outputs.iter().copied()).collect();
+            let call = foreign::add_call(self, importer, &mut scope, stage, &needed, causes).at(place);
+            call.or_else(|error| scope.refuse_leftovers(stage).and(Err(error)))?;
         }
-        self.graph.outputs.iter().map(|output| Ok((output.name.clone(), scope.value(&output.name)?))).collect()
+        outputs.into_iter().map(|name| Ok((name.into(), scope.value(name)?))).collect()
     }
 }

@@ -11,8 +11,32 @@ pub(super) struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata: Vec<Text>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
+}
+
+/// A model without all the rest.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct ModelMetadata {
+    #[prost(message, repeated, tag = "14")]
+    pub metadata: Vec<Text>,
+}
+
+/// An entry of metadata, which need not be UTF-8.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Text {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
+impl Text {
+    pub fn pair(&self) -> (String, String) {
+        (String::from_utf8_lossy(&self.key).into(), String::from_utf8_lossy(&self.value).into())
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::call::Call;
+use super::call::{Call, required};
 use super::operators::{self, Lowering};
 use super::{proto, tensors};
 use crate::error::{Context, Result, bail, ensure};
+use crate::graph::ops::{self, fits};
 use crate::graph::{Graph, Value};
 use crate::limits;
-use crate::tensor::Bool;
+use crate::tensor::{Bool, DType};
 
 /// The oldest operator set with NumPy's broadcasting.
 const OLDEST_OPSET: i64 = 7;
@@ -20,6 +21,15 @@ const OLDEST_OPSET: i64 = 7;
 pub(super) enum Item {
     Tensor(Value),
     Sequence(Vec<Value>),
+}
+
+impl Item {
+    fn into_tensor(self) -> Result<Value> {
+        match self {
+            Self::Tensor(value) => Ok(value),
+            Self::Sequence(_) => bail!(Unsupported, "it is a sequence, where only a tensor is supported"),
+        }
+    }
 }
 
 pub(super) struct Scope<'a> {
@@ -62,10 +72,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn value(&mut self, name: &str) -> Result<Value> {
-        match self.item(name)? {
-            Item::Tensor(value) => Ok(value),
-            Item::Sequence(_) => bail!(Unsupported, "'{name}' is a sequence, where only a tensor is supported"),
-        }
+        self.item(name)?.into_tensor().at(format_args!("'{name}'"))
     }
 
     fn item(&mut self, name: &str) -> Result<Item> {
@@ -83,7 +90,20 @@ impl<'a> Scope<'a> {
     /// Whether there is any lowering for a node's operator.
     pub fn knows(&self, node: &proto::Node) -> bool {
         self.function(node).is_some()
-            || node.is_standard() && (node.op_type == "If" || operators::find(&node.op_type).is_some())
+            || node.is_standard() && matches!(&*node.op_type, "If" | "Loop")
+            || operators::find(node).is_some()
+    }
+
+    /// Refuses an operator that a converter left behind under ONNX's name, which no engine has.
+    pub fn refuse_leftovers(&self, nodes: &[&proto::Node]) -> Result<()> {
+        let is_leftover = |node: &&&proto::Node| !self.knows(node) && operators::is_leftover(node, self.opset);
+        let Some(node) = nodes.iter().find(is_leftover) else { return Ok(()) };
+        bail!(
+            Unsupported,
+            "{} is no operator of ONNX's, so no engine can run it; a converter left it behind, so convert the model \
+             again and read the converter's warnings",
+            node.op_type
+        )
     }
 
     fn function(&self, node: &proto::Node) -> Option<&'a proto::Function> {
@@ -94,7 +114,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn lower(&mut self, node: &'a proto::Node) -> Result<()> {
-        let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&node.name) } else { &node.name };
+        let name = [&node.name].into_iter().chain(&node.outputs).find(|name| !name.is_empty()).unwrap_or(&node.name);
         let label = format!("{} '{name}'", node.operator());
         self.graph.begin_operator(label.clone());
         self.lower_unlabelled(node).at(format_args!("operator {label}"))
@@ -129,16 +149,22 @@ impl<'a> Scope<'a> {
             self.inline(function, call)?
         } else if node.is_standard() && node.op_type == "If" {
             self.take_branch(&call)?
+        } else if node.is_standard() && node.op_type == "Loop" {
+            self.unroll(&call)?
         } else {
-            let Some(lowering) = operators::find(&node.op_type).filter(|_| node.is_standard()) else {
+            let Some(lowering) = operators::find(node) else {
                 bail!(Unsupported, "Spinal has no native version of this operator");
             };
             ensure!(self.opset >= OLDEST_OPSET, Unsupported, "opset {} is older than {OLDEST_OPSET}", self.opset);
-            let results = match lowering {
-                Lowering::One(lower) => vec![Item::Tensor(lower(&call)?)],
-                Lowering::Several(lower) => lower(&call)?.into_iter().map(Item::Tensor).collect(),
-                Lowering::Sequence(lower) => vec![Item::Sequence(lower(&call)?)],
+            let lower = || -> Result<Vec<Item>> {
+                Ok(match lowering {
+                    Lowering::One(lower) => vec![Item::Tensor(lower(&call)?)],
+                    Lowering::Several(lower) => lower(&call)?.into_iter().map(Item::Tensor).collect(),
+                    Lowering::Sequence(lower) => vec![Item::Sequence(lower(&call)?)],
+                })
             };
+            // As in ONNX Runtime, on which such models were checked. Only a cast asks for rounding.
+            let results = if node.op_type.starts_with("Cast") { lower() } else { self.graph.keeping_float32(lower) }?;
             call.check_all_understood()?;
             results.into_iter().map(Some).collect()
         };
@@ -179,17 +205,72 @@ impl<'a> Scope<'a> {
             Some([_]) => "then_branch",
             _ => bail!(Unsupported, "its condition is not known at load"),
         };
-        let Some(branch) = call.attribute(name).and_then(|attribute| attribute.graph.as_deref()) else {
-            bail!(InvalidFile, "it has no {name}; export the model again");
+        Ok(self.run(subgraph(call, name)?, Vec::new())?.into_iter().map(Some).collect())
+    }
+
+    /// A loop whose number of turns is known at load.
+    fn unroll(&mut self, call: &Call<'a>) -> Result<Vec<Option<Item>>> {
+        let (body, most_turns) = (subgraph(call, "body")?, call.known_scalar::<i64>(0)?.unwrap_or(i64::MAX));
+        let mut condition = call.optional(1)?.cloned().map_or_else(|| self.graph.filled(DType::Bool, &[], 1), Ok)?;
+        let mut carried = call.items_from(2)?;
+        let Some(scanned) = body.outputs.len().checked_sub(1 + carried.len()) else {
+            bail!(InvalidFile, "its body has too few outputs; export the model again");
         };
-        self.initializers.extend(branch.initializers.iter().map(|tensor| (tensor.name.as_str(), tensor)));
+        let mut scans = vec![Vec::new(); scanned];
+        for turn in 0..most_turns {
+            match condition.constant::<Bool>()?.as_deref() {
+                Some([Bool(0)]) => break,
+                Some([_]) => {}
+                _ => bail!(Unsupported, "its condition is not known at load"),
+            }
+            let given = [self.graph.literal(DType::I64, &[], &[turn])?, condition.clone()].map(Item::Tensor);
+            let mut results = self.run(body, given.into_iter().chain(carried).collect())?.into_iter();
+            let next_condition = results.next().map(Item::into_tensor).transpose()?;
+            // A loop that is given no condition ignores its body's.
+            condition =
+                next_condition.filter(|_| call.optional(1).is_ok_and(|given| given.is_some())).unwrap_or(condition);
+            let kept = results.len() - scanned;
+            carried = results.by_ref().take(kept).collect();
+            scans
+                .iter_mut()
+                .zip(results)
+                .try_for_each(|(scan, item)| item.into_tensor().map(|value| scan.push(value)))?;
+        }
+        ensure!(scans.iter().all(|scan| !scan.is_empty()), Unsupported, "it never turns, so its outputs have no shape");
+        let stacked = scans.iter().map(|scan| ops::stack(scan, 0).map(Item::Tensor));
+        carried.into_iter().map(Ok).chain(stacked).map(|item| item.map(Some)).collect()
+    }
+
+    /// Lowers a subgraph, which sees the names around it and may hide some of them.
+    fn run(&mut self, body: &'a proto::Graph, inputs: Vec<Item>) -> Result<Vec<Item>> {
+        fits!(
+            inputs.len() == body.inputs.len(),
+            "its body takes {} inputs but is given {}",
+            body.inputs.len(),
+            inputs.len()
+        );
+        let (input_names, weights) = (body.inputs.iter().map(|input| input.name.as_str()), &body.initializers);
+        let own_names = input_names.clone().chain(weights.iter().map(|tensor| tensor.name.as_str()));
+        let hidden: Vec<_> =
+            own_names.map(|name| (name, self.items.remove(name), self.initializers.remove(name))).collect();
+        self.initializers.extend(weights.iter().map(|tensor| (tensor.name.as_str(), tensor)));
+        self.items.extend(input_names.zip(inputs));
+
         self.depth += 1;
-        let lowered = branch.nodes.iter().try_for_each(|node| self.lower(node));
+        let lowered = body.nodes.iter().try_for_each(|node| self.lower(node));
         self.depth -= 1;
-        lowered?;
-        let results = branch.outputs.iter().map(|output| self.item(&output.name).map(Some)).collect();
-        // Another branch may use the same names for its own weights.
-        branch.initializers.iter().for_each(|tensor| drop(self.items.remove(tensor.name.as_str())));
+        let results = lowered.and_then(|()| body.outputs.iter().map(|output| self.item(&output.name)).collect());
+
+        for (name, item, initializer) in hidden.into_iter().rev() {
+            self.items.remove(name);
+            self.items.extend(item.map(|item| (name, item)));
+            self.initializers.remove(name);
+            self.initializers.extend(initializer.map(|tensor| (name, tensor)));
+        }
         results
     }
+}
+
+fn subgraph<'a>(call: &Call<'a>, name: &'static str) -> Result<&'a proto::Graph> {
+    required(call.attribute(name).and_then(|attribute| attribute.graph.as_deref()), name)
 }

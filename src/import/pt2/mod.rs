@@ -1,22 +1,19 @@
 //! PT2 archives, which `torch.export` saves: a graph of ATen operators in JSON, and raw weights.
 
 mod archive;
-mod call;
-mod operators;
 mod schema;
 mod scope;
 mod selection;
-mod tensor;
 
 use std::collections::HashMap;
 
 use archive::Stored;
-use bytes::Bytes;
 use schema::{Argument, ExportedProgram, InputSpec, OutputSpec, Size, TensorMeta};
 use scope::Scope;
-use tensor::Tensor;
 
-use super::{DeclaredInput, Importer, Length, Model};
+use super::archive::Archive;
+use super::aten::Tensor;
+use super::{Choice, DeclaredInput, Importer, Length, Model};
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::graph::{Graph, Value};
 use crate::limits;
@@ -37,8 +34,8 @@ struct Weight<'a> {
 }
 
 impl Pt2Model {
-    pub fn parse(data: Bytes) -> Result<Self> {
-        let (program, stored) = archive::read(data)?;
+    pub fn parse(archive: Archive) -> Result<Self> {
+        let (program, stored) = archive::read(archive)?;
         let module = &program.graph_module;
         ensure!(
             module.graph.nodes.len() <= limits::OPERATIONS,
@@ -125,7 +122,7 @@ impl Pt2Model {
     }
 
     /// What a call has left in a weight, if it wrote it: in place, or by returning it as a decomposed program does.
-    fn written(&self, scope: &mut Scope, weight: &Weight) -> Result<Option<Value>> {
+    fn written(&self, scope: &Scope, weight: &Weight) -> Result<Option<Value>> {
         let returned = self.program.graph_module.signature.output_specs.iter().find_map(|output| match output {
             OutputSpec::BufferMutation { arg, buffer_name } if buffer_name == weight.name => Some(&arg.name),
             _ => None,
@@ -146,20 +143,20 @@ impl Model for Pt2Model {
         let declare = |(name, meta): (&str, &TensorMeta)| {
             let dtype =
                 meta.dtype().map_err(|cause| error!(Unsupported, "input '{name}': {cause}; use another type"))?;
-            Ok(DeclaredInput { name: name.into(), dtype, shape: Some(meta.sizes.iter().map(length).collect()) })
+            Ok(DeclaredInput {
+                name: name.into(),
+                dtype: Some(dtype),
+                shape: Some(meta.sizes.iter().map(length).collect()),
+            })
         };
         self.user_inputs()?.into_iter().map(declare).collect()
-    }
-
-    fn companions(&self) -> &[Bytes] {
-        &[]
     }
 
     fn names_its_outputs(&self) -> bool {
         false
     }
 
-    fn import(&self, importer: &Importer, inputs: &[Value]) -> Result<Vec<(String, Value)>> {
+    fn import(&self, importer: &Importer, inputs: &[Value], choose: Choice) -> Result<Vec<(String, Value)>> {
         let graph = importer.graph;
         let mut weights = self.weights(graph)?;
         let mut scope = self.run(graph, &weights, inputs)?;
@@ -168,7 +165,7 @@ impl Model for Pt2Model {
         let mut states = Vec::new();
         for position in 0..weights.len() {
             let weight = &weights[position];
-            if self.written(&mut scope, weight)?.is_some() {
+            if self.written(&scope, weight)?.is_some() {
                 ensure!(
                     weights.iter().filter(|other| other.stored.file == weight.stored.file).count() == 1,
                     Unsupported,
@@ -185,7 +182,7 @@ impl Model for Pt2Model {
             scope = self.run(graph, &weights, inputs)?;
         }
         for (position, current, initial) in states {
-            let next = self.written(&mut scope, &weights[position])?.unwrap_or_else(|| current.clone());
+            let next = self.written(&scope, &weights[position])?.unwrap_or_else(|| current.clone());
             let next = next.cast(current.dtype)?.broadcast_to(current.shape())?;
             importer.keep_state(weights[position].name, &current, &next, &initial)?;
         }
@@ -194,6 +191,7 @@ impl Model for Pt2Model {
             OutputSpec::UserOutput { arg } => arg.name(),
             _ => None,
         });
-        outputs.map(|name| Ok((name.into(), scope.tensor(name)?.read()?))).collect()
+        let names: Vec<&str> = outputs.collect();
+        choose(&names)?.into_iter().map(|nth| Ok((names[nth].into(), scope.tensor(names[nth])?.read()?))).collect()
     }
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::error::{Result, bail, ensure};
+use crate::import::aten::Layout;
 use crate::tensor::DType;
 
 #[derive(Deserialize)]
@@ -212,6 +213,16 @@ impl TensorMeta {
     pub fn admits(&self, shape: &[usize]) -> bool {
         self.sizes.len() == shape.len()
             && self.sizes.iter().zip(shape).all(|(size, &len)| size.fixed().is_none_or(|fixed| fixed == len))
+    }
+
+    pub fn traced_layout(&self) -> Option<Layout> {
+        let traced = |sizes: &[Size]| sizes.iter().map(Size::traced).collect::<Option<Vec<_>>>();
+        let layout = Layout {
+            shape: traced(&self.sizes)?,
+            strides: traced(&self.strides)?,
+            offset: self.storage_offset.traced()?,
+        };
+        Some(layout).filter(|layout| layout.shape.len() == layout.strides.len())
     }
 
     /// Whether both hold the same elements in the same arrangement. Torch's `reshape`, `contiguous` and `to`

@@ -1,16 +1,14 @@
 //! The named tensors of a program or of a block in it, and the lowering of one node among them.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::call::{Call, Item};
-use super::operators::{self, Lowering, Operator};
-use super::schema::{Argument, Body, Node};
+use super::schema::{Argument, Body, Node, TensorMeta};
 use super::selection::Selection;
-use super::tensor::Tensor;
 use crate::error::{Context, Error, Result, Status, bail, ensure, error};
+use crate::graph::Graph;
 use crate::graph::ops::fits;
-use crate::graph::{Graph, Value};
+use crate::import::aten::{self, Call, Item, Operator, Targets, Tensor};
 use crate::tensor::{Bool, DType};
 
 const WARP_RUNNER: &str = "torch.ops.leapp.warp_runner.default";
@@ -20,6 +18,8 @@ pub(super) struct Scope<'a> {
     body: &'a Body,
     /// A weight or result that cannot be had is only an error once it is read.
     tensors: HashMap<&'a str, Result<Tensor>>,
+    /// The results of operators that could not be lowered.
+    failed: HashSet<&'a str>,
     /// Reading one of these as a tensor is an error.
     selections: HashMap<&'a str, Selection>,
     /// Views only need to know their storage in a program that writes in place.
@@ -36,9 +36,24 @@ fn with_remedy(error: Error) -> Error {
     }
 }
 
+/// ATen's name for a target such as `torch.ops.aten.add_.Tensor`.
+fn aten_name(node: &Node) -> Option<&str> {
+    node.target.strip_prefix("torch.ops.aten.")?.split('.').next()
+}
+
+fn operator_of(node: &Node) -> Option<Operator> {
+    aten::find(aten_name(node).or(Some(&node.target[..]).filter(|target| target.contains('.')))?)
+}
+
+/// Whether a node does nothing but give its results.
+fn is_pure(node: &Node) -> bool {
+    let writes = |name: &str| name.ends_with('_') || node.inputs.iter().any(|input| input.name == "out");
+    aten_name(node).is_some_and(|name| !writes(name)) && node.outputs.iter().any(|output| output.name().is_some())
+}
+
 fn writes_in_place(body: &Body) -> bool {
     body.nodes.iter().any(|node| {
-        operators::find(&node.target).is_some_and(|operator| operator.in_place)
+        operator_of(node).is_some_and(|operator| operator.in_place)
             || node.inputs.iter().any(|input| match &input.arg {
                 Argument::Graph(block) => writes_in_place(&block.graph),
                 _ => input.name == "out",
@@ -48,16 +63,17 @@ fn writes_in_place(body: &Body) -> bool {
 
 impl<'a> Scope<'a> {
     pub fn new(graph: &'a Graph, body: &'a Body) -> Self {
-        Self { graph, body, tensors: HashMap::new(), selections: HashMap::new(), tracks_views: writes_in_place(body) }
+        let (tensors, failed, selections) = Default::default();
+        Self { graph, body, tensors, failed, selections, tracks_views: writes_in_place(body) }
     }
 
     pub fn define(&mut self, name: &'a str, tensor: Result<Tensor>) {
         self.tensors.insert(name, tensor.map_err(with_remedy));
     }
 
-    pub fn tensor(&mut self, name: &str) -> Result<&mut Tensor> {
-        match self.tensors.get_mut(name) {
-            Some(tensor) => tensor.as_mut().map_err(|error| error.clone()),
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        match self.tensors.get(name) {
+            Some(tensor) => tensor.clone(),
             None => bail!(InvalidFile, "nothing computes '{name}' before it is read; export the model again"),
         }
     }
@@ -71,7 +87,19 @@ impl<'a> Scope<'a> {
                 None => operator.into(),
             };
             self.graph.begin_operator(label.clone());
-            self.lower(node).map_err(with_remedy).at(format_args!("operator {label}"))?;
+            let Err(error) = self.lower(node).map_err(with_remedy).at(format_args!("operator {label}")) else {
+                continue;
+            };
+            if error.status() != Status::Unsupported || !is_pure(node) {
+                return Err(error);
+            }
+            // No output may need it. If one does, the first operator that failed is the one to name.
+            let read = node.inputs.iter().flat_map(|input| input.arg.names()).flatten();
+            let earlier = read.filter(|name| self.failed.contains(name)).find_map(|name| self.tensor(name).err());
+            for name in node.outputs.iter().flat_map(Argument::names).flatten() {
+                self.tensors.insert(name, Err(earlier.as_ref().unwrap_or(&error).clone()));
+                self.failed.insert(name);
+            }
         }
         Ok(())
     }
@@ -84,7 +112,7 @@ impl<'a> Scope<'a> {
         let results = match node.target.strip_prefix("torch.ops.higher_order.") {
             Some(kind) => self.lower_block(kind, node)?,
             None if node.target == WARP_RUNNER => self.lower_segment(node)?,
-            None => match operators::find(&node.target) {
+            None => match operator_of(node) {
                 Some(operator) => self.lower_operator(operator, node, &outputs)?,
                 None => bail!(Unsupported, "Spinal has no native version of this operator"),
             },
@@ -99,47 +127,19 @@ impl<'a> Scope<'a> {
     }
 
     fn lower_operator(&mut self, operator: Operator, node: &'a Node, outputs: &[Option<&str>]) -> Result<Vec<Tensor>> {
-        let call = self.call(node, outputs.len())?;
-        let lower = |sources: &[Value]| match (operator.lowering, sources) {
-            (Lowering::One(lower), _) => Ok(vec![lower(&call)?]),
-            (Lowering::Several(lower), _) => lower(&call),
-            (Lowering::View(lower) | Lowering::ViewOrCopy(lower), [source]) => Ok(vec![lower(&call, source)?]),
-            (Lowering::Pieces(lower), [source]) => lower(&call, source),
-            (Lowering::ViewOfEach(lower), _) => lower(&call, sources),
-            _ => bail!(Unsupported, "it is not supported on a list of tensors"),
+        let call = self.call(node)?;
+        let meta = |name: Option<&str>| self.body.tensor_values.get(name?);
+        let first = node.inputs.first().map(|input| &input.arg);
+        let out = node.inputs.iter().find(|input| input.name == "out").and_then(|input| input.arg.name());
+        let (from, to) = (meta(first.and_then(Argument::name)), meta(outputs.first().copied().flatten()));
+        let targets = Targets {
+            first: self.tensors_in(first)?,
+            out: out.map(|name| self.tensor(name)).transpose()?,
+            tracks_views: self.tracks_views,
+            was_view: Some(from.zip(to).is_some_and(|(from, to)| from.lies_like(to))),
         };
-        let is_view = !matches!(operator.lowering, Lowering::One(_) | Lowering::Several(_));
-        let values = lower(&if is_view { call.tensors(0)? } else { Vec::new() })?;
-        let values = values.iter().zip(outputs).map(|(value, name)| self.as_recorded(value, *name, call.dtype));
-        let values = values.collect::<Result<Vec<_>>>()?;
-        let shares_storage = match operator.lowering {
-            Lowering::ViewOrCopy(_) => {
-                let result = outputs.first().and_then(|name| self.body.tensor_values.get((*name)?));
-                !call.flag("copy", false)? && call.input_meta.zip(result).is_some_and(|(from, to)| from.lies_like(to))
-            }
-            _ => is_view,
-        };
-        call.check_all_understood()?;
-
-        let written = node
-            .inputs
-            .iter()
-            .enumerate()
-            .find(|(position, input)| input.name == "out" || *position == 0 && operator.in_place && !is_view);
-        if let (Some(name), [value]) = (written.and_then(|(_, input)| input.arg.name()), &values[..]) {
-            let target = self.tensor(name)?;
-            // Torch resizes an `out` that is empty.
-            if target.read()?.len() > 0 {
-                target.write(value)?;
-                return Ok(vec![target.clone()]);
-            }
-        } else if shares_storage && self.tracks_views && !operator.copies {
-            let sources = self.tensors_in(node.inputs.iter().take(1).map(|input| &input.arg))?;
-            let positions = lower(&sources.iter().map(Tensor::positions).collect::<Result<Vec<_>>>()?)?;
-            let views = values.into_iter().zip(positions).zip(sources.iter().cycle());
-            return Ok(views.map(|((value, positions), source)| source.view(value, positions)).collect());
-        }
-        Ok(values.into_iter().map(Tensor::new).collect())
+        let results = operator.apply(&call, targets)?.into_iter().zip(outputs);
+        results.map(|(result, name)| meta(*name).map_or(Ok(result.clone()), |meta| as_recorded(result, meta))).collect()
     }
 
     /// Lowers a node if it makes a [`Selection`], or is one of the few that can use one.
@@ -158,7 +158,7 @@ impl<'a> Scope<'a> {
         let (is_vector, symbolic_axes) = (sizes.len() == 1, sizes.iter().filter(|size| size.fixed().is_none()).count());
         let accumulates = node.inputs.get(3).is_some_and(|input| !matches!(input.arg, Argument::Bool(false)));
         let made = match (operator, selection(0), selection(1).zip(name_of(0)).zip(name_of(2))) {
-            ("index.Tensor", None, None) if symbolic_axes == 1 => Selection::of(&self.call(node, 1)?)?,
+            ("index.Tensor", None, None) if symbolic_axes == 1 => Selection::of(&self.call(node)?)?,
             ("reshape.default" | "view.default", Some(selection), _) if is_vector => Some(selection.flattened()),
             ("sym_size.int", Some(selection), _) => {
                 self.define(name, Ok(Tensor::new(selection.varying_length()?)));
@@ -177,21 +177,8 @@ impl<'a> Scope<'a> {
         Ok(true)
     }
 
-    /// A result in the type that torch recorded for it. Its shape must be the recorded one too.
-    fn as_recorded(&self, value: &Value, name: Option<&str>, number_type: DType) -> Result<Value> {
-        let Some(meta) = name.and_then(|name| self.body.tensor_values.get(name)) else {
-            return value.cast(number_type);
-        };
-        ensure!(
-            meta.admits(value.shape()),
-            Unsupported,
-            "its result would be {value}, but torch recorded another shape"
-        );
-        value.cast(meta.dtype()?)
-    }
-
     fn lower_segment(&mut self, node: &'a Node) -> Result<Vec<Tensor>> {
-        let call = self.call(node, 0)?;
+        let call = self.call(node)?;
         let arguments = [call.tensors("inputs")?, call.tensors("bundle")?].concat();
         let outputs = crate::import::warp_segment(self.graph, &arguments, call.text("runtime_metadata", "")?)?;
         call.check_all_understood()?;
@@ -207,13 +194,13 @@ impl<'a> Scope<'a> {
                 self.inline(&block.graph, operands)
             }
             ("cond", [_, Graph(then), Graph(otherwise), operands @ ..]) => {
-                let condition = self.call(node, 0)?.value(0, DType::Bool)?.reshape(&[])?;
+                let condition = self.call(node)?.value(0, DType::Bool)?.reshape(&[])?;
                 if let Some(&[Bool(holds)]) = condition.constant()?.as_deref() {
                     return self.inline(&if holds != 0 { then } else { otherwise }.graph, operands);
                 }
                 let pairs =
                     self.inline(&then.graph, operands)?.into_iter().zip(self.inline(&otherwise.graph, operands)?);
-                let choose = |(mut then, mut otherwise): (Tensor, Tensor)| {
+                let choose = |(then, otherwise): (Tensor, Tensor)| {
                     let (then, otherwise) = (then.read()?, otherwise.read()?);
                     ensure!(then.shape() == otherwise.shape(), Unsupported, "its branches give {then} and {otherwise}");
                     condition.select(&then, &otherwise).map(Tensor::new)
@@ -225,7 +212,7 @@ impl<'a> Scope<'a> {
     }
 
     fn inline(&mut self, body: &'a Body, operands: &[&Argument]) -> Result<Vec<Tensor>> {
-        let mut inner = Self { body, tensors: HashMap::new(), selections: HashMap::new(), ..*self };
+        let mut inner = Self { tracks_views: self.tracks_views, ..Self::new(self.graph, body) };
         let names: Vec<&str> = body.inputs.iter().flat_map(Argument::names).flatten().collect();
         let operands = self.tensors_in(operands.iter().copied())?;
         fits!(names.len() == operands.len(), "its block takes {} values but is given {}", names.len(), operands.len());
@@ -234,11 +221,11 @@ impl<'a> Scope<'a> {
         inner.tensors_in(&body.outputs)
     }
 
-    fn tensors_in<'b>(&mut self, arguments: impl IntoIterator<Item = &'b Argument>) -> Result<Vec<Tensor>> {
-        arguments.into_iter().flat_map(Argument::names).flatten().map(|name| self.tensor(name).cloned()).collect()
+    fn tensors_in<'b>(&self, arguments: impl IntoIterator<Item = &'b Argument>) -> Result<Vec<Tensor>> {
+        arguments.into_iter().flat_map(Argument::names).flatten().map(|name| self.tensor(name)).collect()
     }
 
-    fn call(&mut self, node: &'a Node, output_count: usize) -> Result<Call<'a>> {
+    fn call(&self, node: &'a Node) -> Result<Call<'a>> {
         let metas = &self.body.tensor_values;
         let meta = |argument: Option<&Argument>| metas.get(argument?.name()?);
         let dtype = match (node.outputs.first(), meta(node.outputs.first())) {
@@ -249,10 +236,10 @@ impl<'a> Scope<'a> {
         };
         let arguments = node.inputs.iter().map(|input| Ok((&input.name[..], self.item(&input.arg)?, Cell::new(false))));
         let (arguments, first) = (arguments.collect::<Result<_>>()?, node.inputs.first().map(|input| &input.arg));
-        Ok(Call { graph: self.graph, dtype, output_count, input_meta: meta(first), arguments })
+        Ok(Call { graph: self.graph, dtype, input_layout: meta(first).and_then(TensorMeta::traced_layout), arguments })
     }
 
-    fn item(&mut self, argument: &'a Argument) -> Result<Item<'a>> {
+    fn item(&self, argument: &'a Argument) -> Result<Item<'a>> {
         Ok(match argument {
             Argument::None(_) => Item::None,
             Argument::Tensor(tensor) => Item::Tensor(self.tensor(&tensor.name)?.read()?),
@@ -275,4 +262,11 @@ impl<'a> Scope<'a> {
             Argument::Graph(_) | Argument::Opaque(_) => Item::Opaque,
         })
     }
+}
+
+/// A result in the type that torch recorded for it. Its shape must be the recorded one too.
+fn as_recorded(result: Tensor, meta: &TensorMeta) -> Result<Tensor> {
+    let value = result.read()?;
+    ensure!(meta.admits(value.shape()), Unsupported, "its result would be {value}, but torch recorded another shape");
+    Ok(if value.dtype == meta.dtype()? { result } else { Tensor::new(value.cast(meta.dtype()?)?) })
 }

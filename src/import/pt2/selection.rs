@@ -3,9 +3,9 @@
 //! LEAPP records `y[mask] = number` as `y.index_put([positions[mask].reshape(-1)], number)`. That much has a fixed
 //! size, and is lowered here.
 
-use super::call::Call;
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Value};
+use crate::import::aten::Call;
 use crate::tensor::DType;
 
 #[derive(Clone)]

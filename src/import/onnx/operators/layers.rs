@@ -21,7 +21,7 @@ pub(super) const TABLE: Table = &[
     ("GlobalLpPool", One(|call| call.input(0)?.norm(call.int("p", 2) as f64, &spatial_axes(call)?))),
 ];
 
-fn gemm(call: &Call) -> Result<Value> {
+pub(super) fn gemm(call: &Call) -> Result<Value> {
     let operand = |position, flag| {
         let matrix = call.input(position)?;
         fits!(matrix.rank() == 2, "{matrix} is not a matrix");
@@ -43,7 +43,7 @@ fn spatial_axes(call: &Call) -> Result<Vec<usize>> {
     Ok((2..call.input(0)?.rank()).collect())
 }
 
-fn convolution(call: &Call) -> Result<Value> {
+pub(super) fn convolution(call: &Call) -> Result<Value> {
     let (windows, groups) = (windows(call, &kernel(call)?)?, ops::length(call.int("group", 1))?);
     call.input(0)?.convolve(call.input(1)?, call.optional(2)?, &windows, groups)
 }

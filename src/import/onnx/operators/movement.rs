@@ -68,12 +68,7 @@ fn constant_of_shape(call: &Call) -> Result<Value> {
 
 fn range(call: &Call) -> Result<Value> {
     call.ignore(&["stash_type"]);
-    let [start, limit, delta] = [0, 1, 2].map(|position| required(call.known_scalar::<f64>(position)?, "a bound"));
-    let count = ((limit? - start?) / delta?).ceil();
-    fits!(count.is_finite(), "the range never ends");
-    let positions = call.graph.positions(ops::length(count.max(0.0) as i64)?, 1)?;
-    let (start, delta) = (call.input(0)?.reshape(&[])?, call.input(2)?.reshape(&[])?);
-    start.in_wide_type(|start| positions.cast(start.dtype)?.mul(&delta.widened()?)?.add(start))
+    Value::range(call.input(0)?, call.input(1)?, call.input(2)?)
 }
 
 fn eye_like(call: &Call) -> Result<Value> {

@@ -29,6 +29,7 @@ pub(super) const TABLE: Table = &[
     ("Hardmax", One(|call| along_classes(call, hardmax))),
     ("LayerNormalization", Several(layer_normalization)),
     ("RMSNormalization", One(rms_normalization)),
+    ("SimplifiedLayerNormalization", One(rms_normalization)),
     ("BatchNormalization", One(batch_normalization)),
     ("InstanceNormalization", One(|call| group_normalization(call, call.input(1)?.len()))),
     ("GroupNormalization", One(|call| group_normalization(call, ops::length(call.int("num_groups", 0))?))),
@@ -118,7 +119,11 @@ fn group_normalization(call: &Call, groups: usize) -> Result<Value> {
 }
 
 fn lp_normalization(call: &Call) -> Result<Value> {
-    call.input(0)?.in_wide_type(|x| x.div(&x.norm(call.int("p", 2) as f64, &[call.axis(-1)?])?))
+    call.input(0)?.in_wide_type(|x| {
+        let norm = x.norm(call.int("p", 2) as f64, &[call.axis(-1)?])?;
+        // Zeros stay zeros.
+        x.div(&norm.not()?.select(&x.scalar(f64::INFINITY)?, &norm)?)
+    })
 }
 
 fn mean_variance_normalization(call: &Call) -> Result<Value> {

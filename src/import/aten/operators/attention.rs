@@ -5,8 +5,7 @@ use super::activations::refuse_training;
 use super::{Call, Table};
 use crate::error::Result;
 use crate::graph::ops::{Attention, fits};
-use crate::graph::{Binary, Unary, Value};
-use crate::tensor::{Bool, DType};
+use crate::graph::{Unary, Value};
 
 pub(super) const TABLE: Table = &[
     (
@@ -25,16 +24,7 @@ fn attention(call: &Call) -> Result<Value> {
     let mask = call.optional("attn_mask")?.or(call.optional("attn_bias")?);
     let causal_shift = call.flag("is_causal", false)?.then_some(0);
     let attention = Attention { mask, causal_shift, scale: call.number("scale")?, cap: None };
-    let output = attention.apply(call.tensor("query")?, call.tensor("key")?, call.tensor("value")?)?.output;
-
-    // A query that may see no key gives zeros, and not NaN.
-    let Some(mask) = mask else { return Ok(output) };
-    let hidden = if mask.dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-    let is_blind = mask.reduce(Binary::Max, &[mask.axis(-1)?])?.equals(hidden)?;
-    match is_blind.constant::<Bool>()? {
-        Some(known) if known.iter().all(|is_blind| is_blind.0 == 0) => Ok(output),
-        _ => is_blind.select(&output.scalar(0)?, &output),
-    }
+    Ok(attention.apply(call.tensor("query")?, call.tensor("key")?, call.tensor("value")?)?.output)
 }
 
 /// Projects queries, keys and values of `[batch, sequence, features]`, attends, and projects the result.

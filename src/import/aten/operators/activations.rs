@@ -4,7 +4,7 @@ use super::Lowering::{One, Several, View};
 use super::elementwise::{at_most, unary};
 use super::{Call, Table};
 use crate::error::{Result, bail, ensure};
-use crate::graph::{Binary, Unary, Value};
+use crate::graph::{Unary, Value};
 use crate::tensor::DType;
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
@@ -25,7 +25,7 @@ pub(super) const TABLE: Table = &[
     ("prelu", One(parametric_relu)),
     ("_prelu_kernel", One(|call| call.operand(0)?.leaky_relu(&call.operand(1)?))),
     ("relu6", One(|call| call.operand(0)?.clamp(0.0, 6.0))),
-    ("hardtanh", One(|call| call.operand(0)?.clamp(call.float("min_val", -1.0)?, call.float("max_val", 1.0)?))),
+    ("hardtanh", One(hard_tanh)),
     ("hardsigmoid", One(|call| call.input()?.hard_sigmoid(1.0 / 6.0, 0.5))),
     ("hardswish", One(|call| call.input()?.hard_swish())),
     ("hardshrink", One(hard_shrink)),
@@ -39,7 +39,7 @@ pub(super) const TABLE: Table = &[
     ("glu", One(gated)),
     ("softmax _softmax special_softmax", One(|call| call.operand(0)?.softmax(&softmax_axis(call)?))),
     ("log_softmax _log_softmax special_log_softmax", One(|call| call.operand(0)?.log_softmax(&softmax_axis(call)?))),
-    ("_safe_softmax", One(safe_softmax)),
+    ("_safe_softmax", One(|call| call.operand(0)?.softmax_or_zeros(&softmax_axis(call)?))),
     ("dropout feature_dropout alpha_dropout feature_alpha_dropout", View(dropout)),
     (
         "native_dropout",
@@ -87,6 +87,12 @@ fn parametric_relu(call: &Call) -> Result<Value> {
     x.leaky_relu(&if slopes.len() == 1 { slopes.reshape(&[])? } else { x.along_channels(&slopes)? })
 }
 
+fn hard_tanh(call: &Call) -> Result<Value> {
+    let x = call.operand(0)?;
+    let bound = |name, default| call.optional_operand(name)?.map_or_else(|| x.scalar(default), Ok);
+    x.max(&bound("min_val", -1)?)?.min(&bound("max_val", 1)?)
+}
+
 fn hard_shrink(call: &Call) -> Result<Value> {
     let x = call.operand(0)?;
     at_most(&x.unary(Unary::Abs)?, &x.scalar(call.float("lambd", 0.5)?)?)?.select(&x.scalar(0)?, &x)
@@ -117,10 +123,4 @@ fn gated(call: &Call) -> Result<Value> {
 fn softmax_axis(call: &Call) -> Result<Vec<usize>> {
     call.ignore(&["half_to_float"]);
     super::required(call.axes("dim")?, "dim")
-}
-
-/// Gives zeros where every score is masked.
-fn safe_softmax(call: &Call) -> Result<Value> {
-    let (x, axis) = (call.operand(0)?, softmax_axis(call)?);
-    x.reduce(Binary::Max, &axis)?.equals(f64::NEG_INFINITY)?.select(&x.scalar(0)?, &x.softmax(&axis)?)
 }

@@ -3,7 +3,6 @@
 use super::Lowering::One;
 use super::{Call, Table};
 use crate::error::Result;
-use crate::graph::ops::{self, fits};
 use crate::graph::{Comparison, Value};
 use crate::tensor::DType;
 
@@ -35,11 +34,10 @@ fn copy(call: &Call) -> Result<Value> {
 }
 
 fn range(call: &Call) -> Result<Value> {
-    let (start, end, step) = (call.float("start", 0.0)?, call.float("end", 0.0)?, call.float("step", 1.0)?);
-    fits!(step != 0.0, "a range has a step of zero");
-    let dtype = if call.dtype.is_float() { DType::F64 } else { DType::I64 };
-    let counted = call.graph.positions(ops::length(((end - start) / step).ceil() as i64)?, 1)?;
-    counted.cast(dtype)?.times(step)?.plus(start)
+    let dtype = if call.promoted(&[0, 1, 2])?.is_float() { DType::F64 } else { DType::I64 };
+    let bound =
+        |name, default| if call.has(name) { call.value(name, dtype) } else { call.graph.filled(dtype, &[], default) };
+    Value::range(&bound("start", 0)?, &bound("end", 0)?, &bound("step", 1)?)
 }
 
 fn evenly_spaced(call: &Call) -> Result<Value> {

@@ -1,4 +1,4 @@
-//! Arithmetic, comparisons and logic. The recorded type of the result says how the operands are promoted.
+//! Arithmetic, comparisons and logic. The type of the result says how the operands are promoted.
 
 use std::f64::consts::{LN_2, LOG2_E, LOG10_E, PI};
 
@@ -74,7 +74,8 @@ pub(super) const TABLE: Table = &[
     ("floor_divide _operator.floordiv", One(|call| divide(call, "floor"))),
     ("remainder _operator.mod", binary!(Mod)),
     ("fmod", binary!(Rem)),
-    ("pow float_power _operator.pow", One(power)),
+    ("pow _operator.pow", One(power)),
+    ("float_power", One(power)),
     ("atan2 arctan2", binary!(Atan2)),
     ("hypot", One(hypotenuse)),
     ("copysign", One(copy_sign)),

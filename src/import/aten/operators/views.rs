@@ -5,12 +5,14 @@ use super::{Call, Table};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Value;
 use crate::graph::ops::{self, fits};
-use crate::import::pt2::schema::Size;
+use crate::import::aten::Layout;
+use crate::limits;
 use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
     ("alias detach lift_fresh positive resolve_conj resolve_neg", View(|_, x| Ok(x.clone()))),
-    ("contiguous to type_as", ViewOrCopy(same)),
+    ("contiguous", ViewOrCopy(same)),
+    ("to type_as cpu cuda", ViewOrCopy(same)),
     ("view _unsafe_view", View(|call, x| x.reshape_inferring(&call.ints("size")?))),
     ("view_as", View(|call, x| x.reshape(call.tensor("other")?.shape()))),
     ("reshape", ViewOrCopy(|call, x| x.reshape_inferring(&call.ints("shape")?))),
@@ -43,7 +45,7 @@ pub(super) const TABLE: Table = &[
     ("vsplit", Pieces(|call, x| split_at(call, x, x.axis(0)?))),
     ("hsplit", Pieces(|call, x| split_at(call, x, x.axis((x.rank() > 1).into())?))),
     ("dsplit", Pieces(|call, x| split_at(call, x, x.axis(2)?))),
-    ("unbind", Pieces(|call, x| (0..call.output_count).map(|nth| x.at(call.axis("dim", 0)?, nth)).collect())),
+    ("unbind", Pieces(unbind)),
 ];
 
 /// The conversion to the result's type follows by itself.
@@ -76,7 +78,9 @@ fn squeeze(call: &Call, x: &Value) -> Result<Value> {
     let mut axes = call.axes("dim")?.unwrap_or_else(|| (0..x.rank()).collect());
     axes.retain(|&axis| x.shape()[axis] == 1);
     // A length that is 1 here but was symbolic in the trace was not squeezed there.
-    axes.retain(|&axis| call.input_meta.and_then(|meta| meta.sizes.get(axis)?.traced()).is_none_or(|len| len == 1));
+    axes.retain(|&axis| {
+        call.input_layout.as_ref().and_then(|traced| traced.shape.get(axis)).is_none_or(|&len| len == 1)
+    });
     x.squeeze(&axes)
 }
 
@@ -159,10 +163,11 @@ fn unfold(call: &Call, x: &Value) -> Result<Value> {
 
 /// Its strides address the storage, so the argument must cover a stretch of that with no gaps.
 fn restride(call: &Call, x: &Value) -> Result<Value> {
-    let recorded = call.input_meta.filter(|meta| meta.strides.len() == x.rank()).and_then(|meta| {
-        Some((meta.strides.iter().map(Size::fixed).collect::<Option<Vec<_>>>()?, meta.storage_offset.fixed()?))
-    });
-    let Some((strides, start)) = recorded else { bail!(Unsupported, "its argument's strides are symbolic") };
+    let Some(&Layout { ref strides, offset: start, .. }) =
+        call.input_layout.as_ref().filter(|own| own.shape == x.shape())
+    else {
+        bail!(Unsupported, "its argument's strides are symbolic");
+    };
     let mut order: Vec<usize> = (0..x.rank()).collect();
     order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
     let follows =
@@ -176,32 +181,44 @@ fn restride(call: &Call, x: &Value) -> Result<Value> {
     x.permute(&order)?.as_strided(&call.lengths("size")?, &call.lengths("stride")?, offset - start)
 }
 
-/// Cuts an axis wherever `start` says that a piece starts.
-fn cut(call: &Call, x: &Value, axis: usize, start: impl Fn(i64) -> i64) -> Result<Vec<Value>> {
-    let count = call.output_count as i64;
-    let piece = |nth| x.slice(axis, start(nth), if nth + 1 == count { i64::MAX } else { start(nth + 1) }, 1);
-    (0..count).map(piece).collect()
+/// Cuts an axis into `count` pieces, wherever `start` says that one starts.
+fn cut(x: &Value, axis: usize, count: usize, start: impl Fn(i64) -> i64) -> Result<Vec<Value>> {
+    ensure!(count <= limits::OPERATIONS, LimitExceeded, "{x} is cut into {count} pieces; use fewer");
+    let piece = |nth| x.slice(axis, start(nth), if nth + 1 == count as i64 { i64::MAX } else { start(nth + 1) }, 1);
+    (0..count as i64).map(piece).collect()
+}
+
+/// Pieces of `len`, the last taking what is left.
+fn cut_evenly(x: &Value, axis: usize, len: usize) -> Result<Vec<Value>> {
+    cut(x, axis, x.shape()[axis].div_ceil(len.max(1)).max(1), |nth| nth * len as i64)
+}
+
+fn unbind(call: &Call, x: &Value) -> Result<Vec<Value>> {
+    let axis = x.axis(call.int("dim", 0)?)?;
+    cut(x, axis, x.shape()[axis], |nth| nth)?.iter().map(|piece| piece.squeeze(&[axis])).collect()
 }
 
 fn split(call: &Call, x: &Value) -> Result<Vec<Value>> {
-    let axis = call.axis("dim", 0)?;
+    let axis = x.axis(call.int("dim", 0)?)?;
     match call.lengths(1)?[..] {
-        [len] => cut(call, x, axis, |nth| nth * len as i64),
+        [len] => cut_evenly(x, axis, len),
         ref lengths => x.split(axis, lengths),
     }
 }
 
 fn chunk(call: &Call, x: &Value) -> Result<Vec<Value>> {
-    let axis = x.axis(call.int("dim", 0)?)?;
-    let len = x.shape()[axis].div_ceil(call.length("chunks")?.max(1));
-    cut(call, x, axis, |nth| nth * len as i64)
+    let (axis, count) = (x.axis(call.int("dim", 0)?)?, call.length("chunks")?.max(1));
+    match x.shape()[axis] {
+        0 => cut(x, axis, count, |_| 0),
+        len => cut_evenly(x, axis, len.div_ceil(count)),
+    }
 }
 
 fn split_at(call: &Call, x: &Value, axis: usize) -> Result<Vec<Value>> {
     if call.has("sections") {
         let (size, count) = (x.shape()[axis] as i64, call.length("sections")?.max(1) as i64);
-        return cut(call, x, axis, |nth| nth * (size / count) + nth.min(size % count));
+        return cut(x, axis, count as usize, |nth| nth * (size / count) + nth.min(size % count));
     }
     let starts = [vec![0], call.ints("indices")?].concat();
-    cut(call, x, axis, |nth| starts.get(nth as usize).copied().unwrap_or(i64::MAX))
+    cut(x, axis, starts.len(), |nth| starts[nth as usize])
 }

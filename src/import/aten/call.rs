@@ -3,14 +3,13 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
-use super::schema::TensorMeta;
 use crate::error::{Error, Result, bail, error};
 use crate::graph::ops::{self, fits};
 use crate::graph::{Graph, Value};
 use crate::tensor::{Bool, DType, Scalar};
 
-/// They only choose a result's type, device or layout. The program records the type, and the rest is not kept.
-const PLACEMENT: [&str; 9] = [
+/// They choose a result's type, which is in [`Call::dtype`], or something that Spinal does not keep, such as its device.
+const PLACEMENT: [&str; 11] = [
     "dtype",
     "layout",
     "device",
@@ -20,9 +19,11 @@ const PLACEMENT: [&str; 9] = [
     "cudnn_enable",
     "cudnn_enabled",
     "out",
+    "generator",
+    "requires_grad",
 ];
 
-pub(super) enum Item<'a> {
+pub(crate) enum Item<'a> {
     None,
     Tensor(Value),
     /// A Python number that the program computes, such as a length or `tensor.item()`.
@@ -31,12 +32,20 @@ pub(super) enum Item<'a> {
     Float(f64),
     Bool(bool),
     Text(&'a str),
+    Type(DType),
     List(Vec<Item<'a>>),
     Opaque,
 }
 
+/// How torch has a tensor in its storage.
+pub(crate) struct Layout {
+    pub shape: Vec<usize>,
+    pub strides: Vec<usize>,
+    pub offset: usize,
+}
+
 /// Finds an argument: by name, or by position where overloads name it differently.
-pub(super) trait Key: Copy + Display {
+pub(crate) trait Key: Copy + Display {
     fn matches(self, position: usize, name: &str) -> bool;
 }
 
@@ -54,13 +63,12 @@ impl Key for usize {
 
 /// It notes what the lowering asks for. An argument that was never asked for could change the result, so the node
 /// is then refused. That lets one lowering serve all the overloads of an operator.
-pub(super) struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub graph: &'a Graph,
     /// The first result's type. Results are converted to their types afterwards, so they may be left wide.
     pub dtype: DType,
-    pub output_count: usize,
-    /// How torch laid out the first argument.
-    pub input_meta: Option<&'a TensorMeta>,
+    /// That of the first argument. In a program with symbolic lengths, it is the one that was traced.
+    pub input_layout: Option<Layout>,
     pub arguments: Vec<(&'a str, Item<'a>, Cell<bool>)>,
 }
 
@@ -76,6 +84,12 @@ impl<'a> Call<'a> {
     pub fn item(&self, key: impl Key) -> Option<&Item<'a>> {
         let (_, (_, item, seen)) = self.arguments.iter().enumerate().find(|(at, given)| key.matches(*at, given.0))?;
         seen.set(true);
+        Some(item).filter(|item| !matches!(item, Item::None))
+    }
+
+    /// Looks at an argument without counting it as understood.
+    pub fn peek(&self, key: impl Key) -> Option<&Item<'a>> {
+        let (_, (_, item, _)) = self.arguments.iter().enumerate().find(|(at, given)| key.matches(*at, given.0))?;
         Some(item).filter(|item| !matches!(item, Item::None))
     }
 
@@ -102,7 +116,7 @@ impl<'a> Call<'a> {
 
     /// A list's items, or a single item as a list of one.
     pub fn list(&self, key: impl Key) -> Option<&[Item<'a>]> {
-        self.item(key).map(|item| if let Item::List(items) = item { &items[..] } else { std::slice::from_ref(item) })
+        self.item(key).map(Item::items)
     }
 
     pub fn tensors(&self, key: impl Key) -> Result<Vec<Value>> {
@@ -137,16 +151,10 @@ impl<'a> Call<'a> {
 
     /// The first two arguments in the type that torch promotes them to, for results of another type.
     pub fn promoted_pair(&self) -> Result<(Value, Value)> {
-        let [first, second] = [0, 1].map(|key| self.item(key).and_then(Item::standing).ok_or_else(|| other_form(key)));
-        let mut pair = [first?, second?];
-        pair.sort_by_key(|(standing, _)| *standing);
-        let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
-        let dtype = match pair {
-            [(weak, first), (strong, second)] if weak == strong => promoted(first, second),
-            [(_, weak), (_, strong)] if kind(weak) <= kind(strong) => strong,
-            [(Standing::Number, DType::F64), _] => DType::F32,
-            [(_, weak), _] => weak,
-        };
+        let are_numbers = [0, 1].iter().all(|&key| self.item(key).is_some_and(|item| item.tensor().is_none()));
+        // Python's own floats are doubles.
+        let dtype =
+            Some(self.promoted(&[0, 1])?).filter(|dtype| !(are_numbers && dtype.is_float())).unwrap_or(DType::F64);
         Ok((self.value(0, dtype)?, self.value(1, dtype)?))
     }
 
@@ -246,37 +254,14 @@ impl<'a> Call<'a> {
     }
 }
 
-/// How much say an operand has in the promoted type, among those of its kind: booleans, integers or floats.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
-    Number,
-    Scalar,
-    Tensor,
-}
-
 impl Item<'_> {
     pub fn tensor(&self) -> Option<&Value> {
         if let Self::Tensor(value) = self { Some(value) } else { None }
     }
 
-    fn standing(&self) -> Option<(Standing, DType)> {
-        Some(match self {
-            Self::Tensor(value) => (if value.rank() == 0 { Standing::Scalar } else { Standing::Tensor }, value.dtype),
-            Self::Number(value) => (Standing::Number, value.dtype),
-            Self::Int(_) => (Standing::Number, DType::I64),
-            Self::Float(_) => (Standing::Number, DType::F64),
-            Self::Bool(_) => (Standing::Number, DType::Bool),
-            _ => return None,
-        })
-    }
-}
-
-fn promoted(first: DType, second: DType) -> DType {
-    let order = |dtype: &DType| (dtype.is_float(), *dtype != DType::Bool, dtype.size());
-    match (first, second) {
-        (DType::U8, DType::I8) | (DType::I8, DType::U8) => DType::I16,
-        (DType::F16, DType::BF16) | (DType::BF16, DType::F16) => DType::F32,
-        _ => std::cmp::max_by_key(first, second, order),
+    /// A list's items, or a single item as a list of one.
+    pub fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { std::slice::from_ref(self) }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Call, Table};
 use crate::error::{Result, bail};
 use crate::graph::ops::{self, Padding, fits};
 use crate::graph::{Comparison, Value};
-use crate::import::pt2::tensor::Tensor;
+use crate::import::aten::Tensor;
 use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
@@ -138,7 +138,7 @@ fn triangle(call: &Call, upper: bool) -> Result<Value> {
 
 /// `x` with `update` written to a view of it.
 fn replace(x: &Value, update: &Value, view: impl Fn(&Value) -> Result<Value>) -> Result<Value> {
-    let mut whole = Tensor::new(x.clone());
+    let whole = Tensor::new(x.clone());
     whole.view(view(x)?, view(&whole.positions()?)?).write(update)?;
     whole.read()
 }
