@@ -50,10 +50,15 @@ pub fn files_ending_in(folder: &Path, end: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.to_string_lossy().ends_with(end)).collect()
 }
 
-/// A native instance with the default guards, whose ports are bound to tensors that hold its trace's first inputs.
-pub fn bound_instance(folder: &Path) -> Instance {
-    let pipeline: Pipeline = LoadOptions::new().engine(Engine::Native).load(folder).unwrap();
-    let trace = Trace::load(&pipeline, folder.join("trace.safetensors")).unwrap();
+/// A native instance with the default guards. Its ports are bound to tensors, which hold the first inputs of the trace
+/// beside it, or zeros if none fits.
+pub fn bound_instance(path: &Path) -> Instance {
+    bound_instance_with(LoadOptions::new(), path)
+}
+
+pub fn bound_instance_with(options: LoadOptions, path: &Path) -> Instance {
+    let pipeline: Pipeline = options.engine(Engine::Native).load(path).unwrap();
+    let trace = Trace::load(&pipeline, path.join("trace.safetensors")).ok();
     let mut instance = Instance::new(&pipeline).unwrap();
     // SAFETY: each buffer has its port's size and is never freed, and only ticks use it.
     unsafe {
@@ -61,9 +66,9 @@ pub fn bound_instance(folder: &Path) -> Instance {
             Tensor::from_raw(data.leak().as_mut_ptr(), port.dtype, &port.shape).unwrap()
         };
         for (index, port) in pipeline.inputs().iter().enumerate() {
-            instance
-                .bind_input(0, index, &tensor(trace.input(index, 0).unwrap().to_vec(), port), &Mapping::default())
-                .unwrap();
+            let first = trace.as_ref().and_then(|trace| trace.input(index, 0));
+            let data = first.map_or_else(|| vec![0; port.byte_count()], <[u8]>::to_vec);
+            instance.bind_input(0, index, &tensor(data, port), &Mapping::default()).unwrap();
         }
         for (index, port) in pipeline.outputs().iter().enumerate() {
             instance.bind_output(0, index, &tensor(vec![0; port.byte_count()], port), &Mapping::default()).unwrap();

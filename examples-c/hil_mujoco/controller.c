@@ -12,9 +12,11 @@ typedef struct {
     double *values;
     const char *const *names;
     int64_t count;
-    // Whether a port that names no elements is sure to have them in this order.
-    bool has_usual_order;
+    // How a port that names no elements is taken.
+    enum { REFUSED, USUAL_ORDER, SCENE_ORDER } unnamed;
 } Channel;
+
+typedef spinal_status AxisGetter(const spinal_pipeline *, size_t, size_t, spinal_axis_info *);
 
 void check(spinal_status status) {
     if (status != SPINAL_OK) fail("%s", spinal_last_error());
@@ -26,61 +28,82 @@ static void print_log_line(void *user_data, spinal_log_level level, const char *
     say("Spinal: %s", line);
 }
 
-static spinal_mapping mapping_of(const Channel *channel) {
-    spinal_mapping mapping;
-    check(spinal_mapping_init(&mapping, sizeof mapping));
-    mapping.names = channel->names;
-    mapping.name_count = (uint32_t)channel->count;
-    mapping.flags = SPINAL_CONVERT;
-    return mapping;
-}
-
 // Whether a port has a kind. Newer descriptions leave out its direction, as in "joint/position".
 static bool has_kind(const spinal_port_info *port, const char *kind) {
     const char *slash = strchr(kind, '/');
     return port->kind && (!strcmp(port->kind, kind) || (slash && !strcmp(port->kind, slash + 1)));
 }
 
-static bool has_names(const Controller *controller, size_t input, const spinal_port_info *port) {
+// Without a name if the port lacks that axis.
+static spinal_axis_info axis_of(const Controller *controller, AxisGetter *get_axis, size_t index,
+                                const spinal_port_info *port, int32_t from_end) {
     spinal_axis_info axis;
     check(spinal_axis_info_init(&axis, sizeof axis));
-    if (port->ndim) check(spinal_pipeline_get_input_axis(controller->pipeline, input, port->ndim - 1, &axis));
-    return axis.name_count > 0;
+    if (from_end < port->ndim) check(get_axis(controller->pipeline, index, port->ndim - 1 - from_end, &axis));
+    return axis;
+}
+
+// Maps a channel to a port. One that names no joints takes the scene's first ones, which shortens the channel.
+static spinal_mapping map(Channel *channel, const spinal_port_info *port, bool has_names) {
+    spinal_mapping mapping;
+    check(spinal_mapping_init(&mapping, sizeof mapping));
+    mapping.flags = SPINAL_CONVERT;
+    if (has_names || channel->unnamed == REFUSED) {
+        mapping.names = channel->names;
+        mapping.name_count = (uint32_t)channel->count;
+    } else if (channel->unnamed == SCENE_ORDER) {
+        int64_t count = port->ndim ? port->shape[port->ndim - 1] : 1;
+        if (count < 1 || count > channel->count) {
+            fail("'%s' has %d joints, and the scene has %d", port->name, (int)count, (int)channel->count);
+        }
+        say("'%s' names no joints, so it takes the scene's in order, from '%s' to '%s'", port->name, channel->names[0],
+            channel->names[count - 1]);
+        channel->count = count;
+    }
+    return mapping;
+}
+
+// The orientation of the one body that a port names on its last axis but one.
+static double *find_orientation(const Controller *controller, Robot *robot, size_t input, const spinal_port_info *port) {
+    if (!has_kind(port, "frame/orientation")) return NULL;
+    spinal_axis_info bodies = axis_of(controller, spinal_pipeline_get_input_axis, input, port, 1);
+    if (bodies.name_count != 1) fail("input '%s' must name one body", port->name);
+    int body = mj_name2id(robot->model, mjOBJ_BODY, bodies.names[0]);
+    if (body < 0) fail("input '%s' is about the body '%s', which the scene lacks", port->name, bodies.names[0]);
+    return robot->data->xquat + 4 * body;
 }
 
 static void connect_input(Controller *controller, Robot *robot, double *command, size_t input) {
     static const char *const AXES[] = {"x", "y", "z"}, *const QUATERNION[] = {"w", "x", "y", "z"};
     static const char *const TWIST[] = {"lin_x", "lin_y", "ang_z"};
     static const char *const ISAAC_TWIST[] = {"lin_vel_x", "lin_vel_y", "ang_vel_z"};
-    const Channel channels[] = {
-        {"state/joint/position", robot->joint_state[POSITION], robot->joint_names, robot->joint_count, false},
-        {"state/joint/velocity", robot->joint_state[VELOCITY], robot->joint_names, robot->joint_count, false},
-        {"state/joint/effort", robot->joint_state[EFFORT], robot->joint_names, robot->joint_count, false},
-        {"state/body/rotation", robot->rotation, QUATERNION, 4, false},
-        {"state/body/position", robot->position, AXES, 3, true},
-        {"state/body/angular_velocity", robot->angular_velocity, AXES, 3, true},
-        {"state/body/linear_velocity", robot->linear_velocity, AXES, 3, true},
-        {"command/body/velocity", command, ISAAC_TWIST, 3, true},
-        {"command/body/velocity", command, TWIST, 3, true},
-        {"velocity_command", command, TWIST, 3, true},
-    };
-
     spinal_port_info port;
     check(spinal_port_info_init(&port, sizeof port));
     check(spinal_pipeline_get_input(controller->pipeline, input, &port));
+    bool has_names = axis_of(controller, spinal_pipeline_get_input_axis, input, &port, 0).name_count > 0;
+
+    Channel channels[] = {
+        {"state/joint/position", robot->joint_state[POSITION], robot->joint_names, robot->joint_count, SCENE_ORDER},
+        {"state/joint/velocity", robot->joint_state[VELOCITY], robot->joint_names, robot->joint_count, SCENE_ORDER},
+        {"state/joint/effort", robot->joint_state[EFFORT], robot->joint_names, robot->joint_count, SCENE_ORDER},
+        {"state/body/rotation", robot->rotation, QUATERNION, 4, REFUSED},
+        {"state/body/position", robot->position, AXES, 3, USUAL_ORDER},
+        {"state/body/angular_velocity", robot->angular_velocity, AXES, 3, USUAL_ORDER},
+        {"state/body/linear_velocity", robot->linear_velocity, AXES, 3, USUAL_ORDER},
+        {"frame/orientation", find_orientation(controller, robot, input, &port), QUATERNION, 4, REFUSED},
+        {"command/body/velocity", command, ISAAC_TWIST, 3, USUAL_ORDER},
+        {"command/body/velocity", command, TWIST, 3, USUAL_ORDER},
+        {"velocity_command", command, TWIST, 3, USUAL_ORDER},
+    };
     spinal_status status = SPINAL_OK;
-    for (const Channel *channel = channels; channel < channels + COUNT(channels); channel++) {
+    for (Channel *channel = channels; channel < channels + COUNT(channels); channel++) {
         bool is_sensor = channel->values != command;
         if (!has_kind(&port, channel->kind) || (is_sensor && port.is_setpoint)) continue;
         if (strstr(channel->kind, "state/body/") && robot->free_joint < 0) {
             fail("input '%s' is about a floating base, and the scene has no free joint", port.name);
         }
+        spinal_mapping mapping = map(channel, &port, has_names);
         DLTensor tensor = spinal_tensor(channel->values, SPINAL_FLOAT64, 1, &channel->count);
-        spinal_mapping mapping = mapping_of(channel);
-        if (channel->has_usual_order && !has_names(controller, input, &port)) {
-            mapping.names = NULL;
-            mapping.name_count = 0;
-        }
         status = spinal_writer_bind(controller->sensors, input, &tensor, &mapping);
         if (status == SPINAL_OK) return;
     }
@@ -110,13 +133,19 @@ static void connect_output(Controller *controller, Robot *robot, size_t output) 
     Quantity quantity = KINDS[match].quantity;
     Channel channel = {.values = command_values(robot, controller->command, quantity),
                        .names = robot->joint_names,
-                       .count = robot->joint_count};
+                       .count = robot->joint_count,
+                       .unnamed = SCENE_ORDER};
+    bool has_names = axis_of(controller, spinal_pipeline_get_output_axis, output, &port, 0).name_count > 0;
+    spinal_mapping mapping = map(&channel, &port, has_names);
     DLTensor tensor = spinal_tensor(channel.values, SPINAL_FLOAT64, 1, &channel.count);
-    spinal_mapping mapping = mapping_of(&channel);
     check(spinal_reader_bind(controller->drives, output, &tensor, &mapping));
 
     uint8_t *is_driven = allocate(robot->joint_count, 1);
-    check(spinal_pipeline_find_driven(controller->pipeline, output, &mapping, is_driven));
+    if (has_names) {
+        check(spinal_pipeline_find_driven(controller->pipeline, output, &mapping, is_driven));
+    } else {
+        memset(is_driven, 1, channel.count);
+    }
     for (int i = 0; i < robot->joint_count; i++) {
         Joint *joint = &robot->joints[i];
         if (!is_driven[i]) continue;
@@ -157,7 +186,12 @@ Controller controller_create(Options *options, Robot *robot) {
     Controller controller = {.command = allocate(QUANTITIES * robot->joint_count, sizeof(Command))};
     spinal_pipeline_info info;
     check(spinal_set_log_callback(print_log_line, NULL, SPINAL_LOG_WARNING));
-    check(spinal_pipeline_load(options->pipeline, NULL, &controller.pipeline));
+    spinal_load_options loading;
+    check(spinal_load_options_init(&loading, sizeof loading));
+    loading.flags = options->recipe ? SPINAL_LOAD_RECIPE : 0;
+    loading.joint_names = options->joint_names;
+    loading.joint_name_count = options->joint_name_count;
+    check(spinal_pipeline_load(options->pipeline, &loading, &controller.pipeline));
     check(spinal_pipeline_info_init(&info, sizeof info));
     check(spinal_pipeline_get_info(controller.pipeline, &info));
     double rate = options->rate ? options->rate : info.frequency;

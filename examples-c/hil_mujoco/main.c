@@ -151,5 +151,6 @@ int main(int argc, char **argv) {
     int exit_code = report(&outcome, &controller);
     controller_free(&controller);
     robot_free(&robot);
+    free(options.joint_names);
     return exit_code;
 }

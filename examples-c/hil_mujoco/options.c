@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "rig.h"
 
@@ -11,7 +12,9 @@ static const char USAGE[] =
     "Runs a pipeline against a MuJoCo scene. With no options, it balances a cart-pole.\n"
     "\n"
     "  --scene FILE        the scene\n"
-    "  --pipeline PATH     a LEAPP export's folder, or its YAML file\n"
+    "  --pipeline PATH     a policy's folder, or its description, recipe or config\n"
+    "  --recipe            give a model the recipe that its config or its metadata holds\n"
+    "  --joint-names A,B   name a recipe's joints, in the robot's order [the scene's, in its order]\n"
     "  --keyframe NAME     where to start [home, if the scene has it]\n"
     "  --command X,Y,YAW   the velocity command, in m/s and rad/s [0,0,0]\n"
     "  --seconds S         the simulated time [10]\n"
@@ -72,10 +75,18 @@ static void parse_command(const char *text, double command[3]) {
     }
 }
 
+// Cuts the text up in place.
+static void parse_joint_names(char *text, Options *options) {
+    options->joint_names = allocate(strlen(text), sizeof *options->joint_names);
+    for (char *name = strtok(text, ", "); name; name = strtok(NULL, ", ")) {
+        options->joint_names[options->joint_name_count++] = name;
+    }
+}
+
 Options parse_options(int argc, char **argv) {
     Options options = {.scene = RIG_FOLDER "/cart_pole.xml", .pipeline = RIG_FOLDER "/cart_pole", .seconds = 10};
     options.min_height = options.pause = options.resume = options.swap = NAN;
-    const char *command = "0,0,0";
+    const char *command = "0,0,0", *joint_names = NULL;
     // Each option sets a text, a number up to `highest`, or a flag.
     bool wants_help = false;
     const struct {
@@ -85,6 +96,8 @@ Options parse_options(int argc, char **argv) {
     } table[] = {
         {"scene", .text = &options.scene},
         {"pipeline", .text = &options.pipeline},
+        {"recipe", .flag = &options.recipe},
+        {"joint-names", .text = &joint_names},
         {"keyframe", .text = &options.keyframe},
         {"command", .text = &command},
         {"seconds", .number = &options.seconds, .highest = 1e6},
@@ -122,5 +135,6 @@ Options parse_options(int argc, char **argv) {
         exit(EXIT_SUCCESS);
     }
     parse_command(command, options.command);
+    if (joint_names) parse_joint_names((char *)joint_names, &options);
     return options;
 }

@@ -21,7 +21,10 @@ typedef struct {
     double delay_ms, dropouts, nan, seed;
     // The simulated times of these requests, or NaN.
     double pause, resume, swap;
-    bool real_time;
+    bool real_time, recipe;
+    // The names of --joint-names.
+    const char **joint_names;
+    size_t joint_name_count;
 } Options;
 
 Options parse_options(int argc, char **argv);

@@ -63,8 +63,15 @@ private:
 
 spinal::Pipeline load(Parameters &parameters) {
     std::optional<std::string> path = parameters.text("pipeline");
-    if (!path) throw std::runtime_error("name a LEAPP export: --ros-args -p pipeline:=FOLDER");
+    if (!path) throw std::runtime_error("name a policy: --ros-args -p pipeline:=FOLDER");
     spinal::LoadOptions options;
+    if (parameters.flag("recipe")) options.flags |= SPINAL_LOAD_RECIPE;
+    options.seed = static_cast<uint64_t>(parameters.number("seed", 0, 1e15).value_or(0));
+    const std::vector<std::string> joints = parameters.texts("joint_names");
+    std::vector<const char *> joint_names;
+    for (const std::string &joint : joints) joint_names.push_back(joint.c_str());
+    options.joint_names = joint_names.data();
+    options.joint_name_count = joint_names.size();
     if (std::optional<double> device = parameters.number("cuda_device", 0, 1024)) {
         options.device = SPINAL_DEVICE_CUDA;
         options.device_index = static_cast<uint32_t>(*device);

@@ -147,6 +147,8 @@ mod tests {
             ..Axis::default()
         };
         Port {
+            frame: None,
+            reference_frame: None,
             name: "node/port".into(),
             short_name: "port".into(),
             dtype: DType::F32,

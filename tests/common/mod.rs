@@ -5,6 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use spinal::{Error, Instance, Pipeline, Status};
+
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
@@ -60,4 +62,16 @@ pub fn succeed(command: &mut Command) -> String {
     let [printed, complaints] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success(), "{command:?}: {}\n{printed}{complaints}", output.status);
     printed.into_owned()
+}
+
+#[track_caller]
+pub fn assert_refused(result: Result<Pipeline, Error>, status: Status, words: &[&str]) {
+    let Err(error) = result else { panic!("it should be refused, and say {words:?}") };
+    let says_all = words.iter().all(|word| error.to_string().contains(word));
+    assert!(error.status() == status && says_all, "{error:?} should be {status:?} and say {words:?}");
+}
+
+pub fn snapshot(instance: &mut Instance) -> Vec<u8> {
+    let mut snapshot = vec![0; instance.snapshot_size()];
+    instance.save(&mut snapshot).map(|()| snapshot).unwrap()
 }

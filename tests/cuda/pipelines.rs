@@ -51,8 +51,13 @@ fn the_corpus_verifies() {
     let (Some(corpus), cuda) = (common::corpus(), driver::start()) else { return };
     cuda.seed(7);
     let folders = ["bundles", "policies"].map(|kind| common::folders(&corpus.join(kind))).concat();
-    // Only the TorchScript bundle is refused.
-    assert_eq!(assert_all_verify(&native(), folders.clone()), folders.len() - 1);
+    assert_eq!(assert_all_verify(&native(), folders.clone()), folders.len());
+}
+
+#[test]
+fn recipes_verify() {
+    let _cuda = driver::start();
+    assert_eq!(assert_all_verify(&native().recipe(true), common::folders(&common::data("deployments"))), 8);
 }
 
 /// The folder that one of the tests' scripts fills, under `cases`.

@@ -38,9 +38,12 @@ for path in DATA.glob("*/*.yaml"):
 for path in DATA.glob("tiny/*"):
     if path.suffix not in (".onnx", ".yaml"):
         save("replay", path.name, path.read_bytes())
-for number, path in enumerate(DATA.glob("**/*.pt2")):
-    with zipfile.ZipFile(path) as archive:
-        save("pt2", str(number), loose([(name.encode(), archive.read(name)) for name in archive.namelist()]))
+for number, path in enumerate(DATA.glob("deployments/**/*.yaml")):
+    save("recipe", str(number), path.read_bytes())
+for target, pattern in [("pt2", "**/*.pt2"), ("torchscript", "**/*.pt")]:
+    for number, path in enumerate(DATA.glob(pattern)):
+        with zipfile.ZipFile(path) as archive:
+            save(target, str(number), loose([(name.encode(), archive.read(name)) for name in archive.namelist()]))
 for number, path in enumerate(DATA.glob("**/*.onnx")):
     graph = onnx.load(path).graph
     weights = {tensor.name: tensor.raw_data for tensor in graph.initializer}

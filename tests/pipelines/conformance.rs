@@ -16,7 +16,12 @@ fn onnx_node_tests_give_no_wrong_value() {
         let forms = common::folders(test);
         for form in &forms {
             let outcome = match native().load(form) {
-                Err(error) if error.status() == Status::Unsupported => continue,
+                // A standard operator must not pass for a leftover of another framework.
+                Err(error)
+                    if error.status() == Status::Unsupported && !error.to_string().contains("no operator of ONNX") =>
+                {
+                    continue;
+                }
                 Err(error) => Err(error.to_string()),
                 // With no values to compare, reading the trace still checks every type and shape.
                 Ok(pipeline) if pipeline.outputs().iter().all(|port| port.element_count() == 0) => {
@@ -47,4 +52,15 @@ fn random_graphs_agree_with_onnx_runtime() {
         assert_verifies(&native(), &graph);
         assert_verifies(&native().portable(true), &graph);
     }
+}
+
+#[test]
+fn long_sums_large_integers_and_infinities_keep_their_values() {
+    let Some(folder) = generate("numerics", &[]) else { return };
+    let check = |model: &std::path::PathBuf| {
+        let outcome = native().load(model).map_err(|error| error.to_string()).and_then(|pipeline| replay(&pipeline));
+        outcome.err().map(|cause| format!("{}: {cause}", model.display()))
+    };
+    let wrong: Vec<String> = common::folders(&folder).iter().filter_map(check).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }

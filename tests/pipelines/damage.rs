@@ -108,9 +108,7 @@ fn the_corpus_survives_damage() {
 #[test]
 fn the_corpus_traces_survive_damage() {
     let Some(corpus) = common::corpus() else { return };
-    let folders = ["bundles", "policies"].iter().flat_map(|part| common::folders(&corpus.join(part)));
-    // A trace is read only for a pipeline that loads, and TorchScript does not.
-    for folder in folders.filter(|folder| !folder.ends_with("tiny_jit")) {
+    for folder in ["bundles", "policies"].iter().flat_map(|part| common::folders(&corpus.join(part))) {
         assert_trace_survives(&folder, 12);
     }
 }

@@ -15,7 +15,7 @@ fn an_operator_that_is_not_lowered_runs_but_is_not_real_time() {
     let (Some(folder), Some(auto)) = (habits(), with_ort()) else { return };
     for (name, operator) in [
         ("determinant", "Det"),
-        ("vendor_operator", "com.microsoft::QuickGelu"),
+        ("vendor_operator", "com.microsoft::Inverse"),
         ("varying_inside", "Compress"),
         ("branch", "If"),
     ] {

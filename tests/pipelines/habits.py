@@ -36,7 +36,7 @@ NATIVE = {
 }
 FALLBACK = {
     "determinant": "(float[2,2] x) => (float y) { a = Neg(x)  y = Det(a) }",
-    "vendor_operator": "(float[1,4] x) => (float[1,4] y) { y = com.microsoft.QuickGelu(x) }",
+    "vendor_operator": "(float[2,2] x) => (float[2,2] y) { y = com.microsoft.Inverse(x) }",
     "varying_inside": """(float[5] x) => (float[1] y) <float zero = {0}> {
         up = Greater(x, zero)  kept = Compress(x, up)  y = ReduceSum(kept) }""",
     "branch": """(float[1] x) => (float[1] y) <float zero = {0}, float[1] w = {3}> { up = Greater(x, zero)

@@ -9,12 +9,15 @@ mod corpus;
 mod damage;
 mod descriptions;
 mod fallback;
+mod habits;
 mod models;
+mod recipes;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use spinal::{Engine, Error, LoadOptions, Pipeline, Status, Tolerance};
+use common::assert_refused;
+use spinal::{Engine, LoadOptions, Pipeline, Tolerance};
 
 fn native() -> LoadOptions {
     LoadOptions::new().engine(Engine::Native)
@@ -34,10 +37,9 @@ fn assert_verifies(options: &LoadOptions, path: &Path) -> Pipeline {
 }
 
 #[track_caller]
-fn assert_refused(result: Result<Pipeline, Error>, status: Status, words: &[&str]) {
-    let error = result.expect_err("it should be refused");
-    assert_eq!(error.status(), status, "{error}");
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}\nshould say {words:?}");
+fn assert_warns(pipeline: &Pipeline, words: &[&str]) {
+    let says_all = |warning: &String| words.iter().all(|word| warning.contains(word));
+    assert!(pipeline.warnings().iter().any(says_all), "{:?} should say {words:?}", pipeline.warnings());
 }
 
 fn inspect(options: &LoadOptions, path: &Path) -> serde_json::Value {

@@ -1,45 +1,23 @@
 //! Archives that are unusual, foreign or damaged.
 
-use std::io::{Cursor, Read, Write};
-use std::path::Path;
-
 use serde_json::{Value, json};
 use spinal::{Error, Instance, Pipeline, Status, Tensor};
-use zip::write::SimpleFileOptions;
 
-use crate::common;
+use crate::archive::Archive;
+use crate::common::{self, assert_refused};
 use crate::programs::{assert_reproduces, fixtures, native};
 
 const GRAPH: &str = "models/model.json";
 const WEIGHTS: &str = "data/weights/model_weights_config.json";
 const ONNX: &str = "export_with=\"onnx\"";
 
-/// An archive's files, by their paths below its folder.
-#[derive(Clone)]
-struct Archive(Vec<(String, Vec<u8>)>);
-
 impl Archive {
-    fn read(path: &Path) -> Self {
-        let mut zip = zip::ZipArchive::new(std::fs::File::open(path).unwrap()).unwrap();
-        let count = zip.len();
-        let file = |position| {
-            let (mut file, mut data) = (zip.by_index(position).unwrap(), Vec::new());
-            file.read_to_end(&mut data).unwrap();
-            (file.name().unwrap().split_once('/').unwrap().1.into(), data)
-        };
-        Self((0..count).map(file).collect())
-    }
-
     fn fixture(name: &str) -> Self {
         Self::read(&common::data(&format!("pt2/{name}.pt2")))
     }
 
     fn of(paths: &[&str]) -> Self {
         Self(paths.iter().map(|&path| (path.into(), b"\x80\x02.".into())).collect())
-    }
-
-    fn file(&mut self, path: &str) -> &mut Vec<u8> {
-        &mut self.0.iter_mut().find(|file| file.0 == path).unwrap().1
     }
 
     fn edit(mut self, path: &str, change: impl FnOnce(&mut Value)) -> Self {
@@ -57,17 +35,6 @@ impl Archive {
         })
     }
 
-    /// Uncompressed, as torch writes it.
-    fn bytes(&self) -> Vec<u8> {
-        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-        for (path, data) in &self.0 {
-            let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
-            zip.start_file(format!("policy/{path}"), options).unwrap();
-            zip.write_all(data).unwrap();
-        }
-        zip.finish().unwrap().into_inner()
-    }
-
     fn load(&self) -> Result<Pipeline, Error> {
         load(&self.bytes())
     }
@@ -75,13 +42,6 @@ impl Archive {
 
 fn load(archive: &[u8]) -> Result<Pipeline, Error> {
     native().load_from_memory(&[("policy.pt2", archive)])
-}
-
-#[track_caller]
-fn assert_refused(result: Result<Pipeline, Error>, status: Status, words: &[&str]) {
-    let error = result.expect_err("it should be refused");
-    let says_all = words.iter().all(|word| error.to_string().contains(word));
-    assert!(error.status() == status && says_all, "{error:?} should be {status:?} and say {words:?}");
 }
 
 #[test]
@@ -99,9 +59,7 @@ fn tensors_saved_from_a_gpu_load() {
 
 #[test]
 fn other_runtimes_models_are_refused_with_the_export_that_works() {
-    for (file, backend, format) in
-        [("a.pt", "jit-trace", "TorchScript"), ("a.engine", "trt", "TensorRT"), ("a.pte", "executorch", "ExecuTorch")]
-    {
+    for (file, backend, format) in [("a.engine", "trt", "TensorRT"), ("a.pte", "executorch", "ExecuTorch")] {
         let description = format!(
             "models: {{walk: {{inputs: [], outputs: [{{name: y, shape: [1]}}], \
              parameters: {{model_path: {file}, backend: {backend}}}}}}}\npipeline: {{outputs: {{walk: [y]}}}}"
@@ -113,12 +71,9 @@ fn other_runtimes_models_are_refused_with_the_export_that_works() {
 }
 
 #[test]
-fn tiny_jit_is_refused_with_its_remedy() {
-    let Some(corpus) = common::corpus() else { return };
-    let words = ["node 'policy'", "TorchScript", ONNX];
-    assert_refused(Pipeline::load(corpus.join("bundles/tiny_jit")), Status::Unsupported, &words);
-    let renamed = std::fs::read(corpus.join("bundles/tiny_jit/policy.pt")).unwrap();
-    assert_refused(load(&renamed), Status::Unsupported, &words[1..]);
+fn an_archive_is_read_by_what_it_holds_whatever_its_ending() {
+    let renamed = std::fs::read(common::data("torchscript/scripted_walker.pt")).unwrap();
+    assert_reproduces(&load(&renamed).unwrap(), &common::data("torchscript/scripted_walker.safetensors"));
 }
 
 #[test]

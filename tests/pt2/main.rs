@@ -2,6 +2,8 @@
 
 #[path = "../common/allocations.rs"]
 mod allocations;
+#[path = "../common/archive.rs"]
+mod archive;
 mod archives;
 #[path = "../common/mod.rs"]
 mod common;

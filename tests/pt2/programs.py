@@ -51,6 +51,8 @@ class Types(nn.Module):
     def forward(
         self, x: Tensor, s: Tensor, half: Tensor, double: Tensor, n: Tensor, small: Tensor, byte: Tensor, mask: Tensor
     ) -> Results:
+        # TorchScript cannot trace `|` with a Python boolean.
+        never = mask & ~mask if torch.jit.is_tracing() else False
         # fmt: off
         return [
             n + 0.5, n / small, n // small, n // -4, n % small, n.fmod(3), n.div(small, rounding_mode="trunc"), n * x,
@@ -59,7 +61,7 @@ class Types(nn.Module):
             byte + 200, byte * byte, byte - small, byte > 127.5, byte == n, ~byte, byte >> 2, n << 3, n & 6, n | small,
             n ^ 5, half + x, half * s, half * 1e5 * 1e-5 > 9, half + 0.1, half.softmax(-1), half @ half.T, half > s,
             half.sum(1), double + x, x * double[0, 0], double.exp(), double / 3, double @ double.T, n > 0.5, n == x,
-            mask + mask, mask * x, mask + 1, mask / 2, ~mask, mask & (x > 0), mask | False, mask ^ (n > 0), mask.sum(),
+            mask + mask, mask * x, mask + 1, mask / 2, ~mask, mask & (x > 0), mask | never, mask ^ (n > 0), mask.sum(),
             x.logical_and(n), n.logical_or(mask), n.logical_xor(x), n.logical_not(), torch.where(mask, n, x),
             torch.where(mask, half, 2), torch.where(mask, 1, 0), torch.cat([n, x, mask]), (x * 3).long(), n.bool(),
             x.to(half), x.type_as(n), x.to("cpu", torch.float64), x.bfloat16().float(), n.to(torch.int8), mask.float(),

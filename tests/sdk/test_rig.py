@@ -1,5 +1,6 @@
 """The MuJoCo rig, built from the sources that an install holds."""
 
+import re
 import sys
 
 import pytest
@@ -38,6 +39,31 @@ def g1():
 def test_the_g1_walks(rig):
     report = rig(*g1())
     assert report["time"] == "10.00 s" and number(report, "distance") > 3 and number(report, "lowest height") > 0.68
+
+
+def deployment(name):
+    return [*g1(), "--pipeline", corpus() / "deployments" / name]
+
+
+@pytest.mark.parametrize("name", ["unitree-rl-lab-g1", "unitree-mjlab-g1"])
+def test_the_g1_walks_from_its_own_config(rig, name):
+    report = rig(*deployment(name))
+    assert report["time"] == "10.00 s" and number(report, "distance") > 3.5 and number(report, "lowest height") > 0.7
+    assert "takes the scene's in order, from 'left_hip_pitch_joint' to 'right_wrist_yaw_joint'" in report["log"]
+
+
+def test_joint_names_replace_the_scenes_order(rig):
+    scene = (corpus() / "scenes/g1/g1_mjx_feetonly.xml").read_text()
+    names = re.findall(r'<joint name="(\w+_joint)"', scene)
+    walk = deployment("unitree-rl-lab-g1")
+    report = rig(*walk, "--joint-names", ",".join(names))
+    assert number(report, "distance") > 3.5 and "in order" not in report["log"]
+    rig(*walk, "--joint-names", ",".join(reversed(names)), exits=FELL)
+    assert "has 2 names" in rig(*walk, "--joint-names=hip,knee", exits=USAGE)["log"]
+
+
+def test_a_motion_in_a_models_metadata_follows_its_anchor(rig):
+    assert number(rig(*deployment("mjlab-g1-spinkick"), "--recipe", "--seconds=4"), "lowest height") > 0.55
 
 
 def test_the_g1_walks_through_a_pause_and_a_swap(rig):

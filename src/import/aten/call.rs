@@ -138,8 +138,8 @@ impl<'a> Call<'a> {
     /// A tensor or a Python number, promoted to the result's type and then widened to compute with.
     pub fn operand(&self, key: impl Key) -> Result<Value> {
         match (self.item(key), self.dtype) {
-            (Some(Item::Tensor(_)), dtype) => self.value(key, dtype)?.widened(),
-            // A Python number is never rounded to 16 bits.
+            (Some(Item::Tensor(x)), dtype) if x.rank() > 0 => self.value(key, dtype)?.widened(),
+            // A Python number is never rounded to 16 bits, nor is the scalar that a trace holds in its place.
             (_, DType::F16 | DType::BF16) => self.value(key, DType::F32),
             (_, dtype) => self.value(key, dtype)?.widened(),
         }

@@ -2,12 +2,14 @@
 
 mod call;
 mod operators;
+mod selection;
 mod tensor;
 mod types;
 
 pub(super) use call::{Call, Item, Layout};
 use operators::Lowering;
 pub(super) use operators::{Operator, find};
+pub(super) use selection::Selection;
 pub(super) use tensor::Tensor;
 pub(super) use types::element_type;
 

@@ -3,7 +3,6 @@
 mod archive;
 mod schema;
 mod scope;
-mod selection;
 
 use std::collections::HashMap;
 

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use super::schema::{Argument, Body, Node, TensorMeta};
-use super::selection::Selection;
 use crate::error::{Context, Error, Result, Status, bail, ensure, error};
 use crate::graph::Graph;
 use crate::graph::ops::fits;
-use crate::import::aten::{self, Call, Item, Operator, Targets, Tensor};
+use crate::import::aten::{self, Call, Item, Operator, Selection, Targets, Tensor};
 use crate::tensor::{Bool, DType};
 
 const WARP_RUNNER: &str = "torch.ops.leapp.warp_runner.default";

@@ -45,6 +45,7 @@ impl Interpreter<'_> {
             ("eq" | "ne", [x, y]) if is_plain(x) && is_plain(y) => Bool(self.are_equal(x, y)? == (name == "eq")),
             ("device", _) => Object::Device,
             ("type", [Object::Device]) => Text("cpu".into()),
+            ("len", [Text(text)]) => Object::Int(text.len() as i64),
             ("str", [x]) => Text(self.shown(x)?.into()),
             ("add", [Text(_), Text(_)]) => self.formatted("{}{}", given)?,
             ("format", [Text(pattern), fillers @ ..]) => self.formatted(pattern, fillers)?,
@@ -143,7 +144,9 @@ impl Interpreter<'_> {
             ("reverse", []) => self.heap.lists[list].reverse(),
             ("_set_item", [at, item]) => self.heap.lists[list][position(at, len)?] = item.clone(),
             ("pop", _) => {
-                return Ok(Some(self.heap.lists[list].remove(position(rest.first().unwrap_or(&Object::Int(-1)), len)?)));
+                return Ok(Some(
+                    self.heap.lists[list].remove(position(rest.first().unwrap_or(&Object::Int(-1)), len)?),
+                ));
             }
             _ => return Ok(None),
         }

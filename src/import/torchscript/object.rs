@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use crate::error::{Error, Result, bail};
 use crate::graph::Value;
-use crate::import::aten::Tensor;
+use crate::import::aten::{Selection, Tensor};
 
 #[derive(Clone)]
 pub(super) enum Object {
@@ -21,6 +21,7 @@ pub(super) enum Object {
     Tensor(Tensor),
     /// A tensor of the file's, by number, before a run has made it a `Tensor`.
     Stored(usize),
+    Selection(Rc<Selection>),
     List(usize),
     /// Its items, and its class if it is a named tuple.
     Tuple(usize, Option<Rc<str>>),
@@ -123,6 +124,7 @@ impl Object {
             Self::Number(_) => "a number that depends on the inputs",
             Self::Text(_) => "a string",
             Self::Tensor(_) | Self::Stored(_) => "a tensor",
+            Self::Selection(_) => "a tensor whose size depends on the inputs",
             Self::List(_) | Self::Tuple(..) => "a list",
             Self::Dict(_) => "a dictionary",
             Self::Instance(_, name) | Self::Path(name) => name,

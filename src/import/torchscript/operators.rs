@@ -7,7 +7,7 @@ use super::object::Object;
 use super::signatures;
 use crate::error::{Context, Result, Status, bail, error};
 use crate::graph::{Value, ops};
-use crate::import::aten::{self, Call, Item, Targets, Tensor};
+use crate::import::aten::{self, Call, Item, Selection, Targets, Tensor};
 use crate::tensor::DType;
 
 impl Interpreter<'_> {
@@ -24,7 +24,8 @@ impl Interpreter<'_> {
     }
 
     fn has_tensor(&self, name: &str, arguments: &Arguments) -> bool {
-        let is_tensor = |object: &Object| matches!(object, Object::Tensor(_) | Object::Failed(_));
+        let is_tensor =
+            |object: &Object| matches!(object, Object::Tensor(_) | Object::Selection(_) | Object::Failed(_));
         let is_joined = |list: &Object| aten::find(name).is_some() && self.heap.items(list).is_ok();
         !name.contains('.') && arguments.positional.first().is_some_and(|first| is_tensor(first) || is_joined(first))
     }
@@ -33,6 +34,9 @@ impl Interpreter<'_> {
         let given = &arguments.positional[..];
         let is_number =
             |x: &Object| matches!(x, Object::Bool(_) | Object::Int(_) | Object::Float(_) | Object::Number(_));
+        if let Some(result) = self.lower_with_selection(name, given)? {
+            return Ok(result);
+        }
         match (name, given) {
             ("NumToTensor", [x]) => Ok(Object::Tensor(Tensor::new(self.value_of(x)?))),
             ("as_tensor", [Object::Tensor(_)]) => self.apply("to", arguments, false),
@@ -65,6 +69,25 @@ impl Interpreter<'_> {
             }
             _ => self.apply(name, arguments, false),
         }
+    }
+
+    /// Lowers a call if it makes a [`Selection`], or is one of the few that can use one.
+    fn lower_with_selection(&self, name: &str, given: &[Object]) -> Result<Option<Object>> {
+        let [first, Object::List(list), rest @ ..] = given else { return Ok(None) };
+        let made = match (name, first, &self.heap.lists[*list][..], rest) {
+            ("index", Object::Tensor(x), indices, []) => {
+                let indices = Item::List(indices.iter().map(item).collect::<Result<_>>()?);
+                let arguments = [("self", Item::Tensor(x.read()?)), ("indices", indices)];
+                let arguments = arguments.map(|(name, item)| (name, item, Cell::new(false))).into();
+                Selection::of(&Call { graph: self.graph, dtype: DType::F32, input_layout: None, arguments })?
+            }
+            ("reshape" | "view", Object::Selection(selection), [Object::Int(-1)], []) => Some(selection.flattened()),
+            ("index_put", Object::Tensor(vector), [Object::Selection(selection)], [Object::Tensor(number)]) => {
+                return Ok(Some(Object::Tensor(Tensor::new(selection.fill(&vector.read()?, &number.read()?)?))));
+            }
+            _ => None,
+        };
+        Ok(made.map(|selection| Object::Selection(selection.into())))
     }
 
     fn apply(&mut self, name: &str, arguments: &Arguments, on_numbers: bool) -> Result<Object> {
@@ -159,7 +182,7 @@ fn item(object: &Object) -> Result<Item<'_>> {
         Object::Text(text) => Item::Text(text),
         Object::Number(value) => Item::Number(value.clone()),
         Object::Tensor(tensor) => Item::Tensor(tensor.read()?),
-        Object::Failed(error) => return Err(error.clone()),
+        Object::Failed(_) | Object::Selection(_) => return object.unexpected("one of a fixed size"),
         _ => Item::Opaque,
     })
 }

@@ -7,7 +7,8 @@ use crate::graph::ops::{self, Pool, Window, fits};
 use crate::graph::{Binary, Value};
 
 pub(super) const TABLE: Table = &[
-    ("conv1d conv2d conv3d convolution _convolution", One(|call| convolve(call, call.flag("transposed", false)?))),
+    ("conv1d conv2d conv3d _convolution_mode", One(|call| convolve(call, false))),
+    ("convolution _convolution", One(|call| convolve(call, call.flag("transposed", false)?))),
     ("conv_transpose1d conv_transpose2d conv_transpose3d", One(|call| convolve(call, true))),
     ("max_pool1d max_pool1d_with_indices", One(|call| pool(call, 1, Pool::Max))),
     ("max_pool2d max_pool2d_with_indices", One(|call| pool(call, 2, Pool::Max))),

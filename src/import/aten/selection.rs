@@ -3,13 +3,13 @@
 //! LEAPP records `y[mask] = number` as `y.index_put([positions[mask].reshape(-1)], number)`. That much has a fixed
 //! size, and is lowered here.
 
+use super::Call;
 use crate::error::{Result, ensure};
 use crate::graph::{Binary, Value};
-use crate::import::aten::Call;
 use crate::tensor::DType;
 
 #[derive(Clone)]
-pub(super) struct Selection {
+pub(crate) struct Selection {
     /// Every element that could be selected, as a vector.
     candidates: Value,
     is_selected: Value,
