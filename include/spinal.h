@@ -503,7 +503,7 @@ spinal_status spinal_instance_snapshot_size(struct spinal_instance *instance, si
 // and any fault. Real-time.
 spinal_status spinal_instance_save(struct spinal_instance *instance, void *snapshot, size_t size);
 
-// Returns to a saved state, its fault included. A trip that no step has reported yet stands. A snapshot that is
+// Returns to a saved state, its fault included. Like a reset, it ends an earlier trip. A snapshot that is
 // damaged, or from another pipeline, changes nothing. Real-time.
 spinal_status spinal_instance_restore(struct spinal_instance *instance, const void *snapshot, size_t size);
 

@@ -267,7 +267,7 @@ pub unsafe extern "C" fn spinal_instance_save(
     })
 }
 
-/// Returns to a saved state, its fault included. A trip that no step has reported yet stands. A snapshot that is
+/// Returns to a saved state, its fault included. Like a reset, it ends an earlier trip. A snapshot that is
 /// damaged, or from another pipeline, changes nothing. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_instance_restore(

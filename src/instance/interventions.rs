@@ -126,7 +126,7 @@ impl Instance {
 
     /// Turns any trip into a fault that can be ended. It comes first in a clear or reset, which may wait for a GPU,
     /// so that a trip from another thread in the meantime stands.
-    fn take_trip(&mut self) -> bool {
+    pub(super) fn take_trip(&mut self) -> bool {
         let was_tripped = self.is_tripped.swap(false, Ordering::Relaxed);
         if was_tripped {
             self.raise(Cause::Tripped);

@@ -3,8 +3,6 @@
 //! The buffers are the outputs, the blends' origin, the last good inputs, and the machine's memory. Format 2 adds,
 //! before that memory, how far the chunk has played, each output's state, and the carry.
 
-use std::sync::atomic::Ordering;
-
 use bytemuck::{Pod, Zeroable};
 
 use super::fault::{Cause, Fault};
@@ -147,9 +145,8 @@ impl Instance {
         put(&checksum.finalize().to_le_bytes());
     }
 
-    /// Returns to a saved state, its fault included. As at a reset, a trip that is latched ends; one that comes from
-    /// another thread, and that no call has reported yet, stands. A snapshot that is damaged, or from another pipeline,
-    /// changes nothing. Real-time.
+    /// Returns to a saved state, its fault included. Like a reset, it ends an earlier trip. A snapshot that is damaged,
+    /// or from another pipeline, changes nothing. Real-time.
     pub fn restore(&mut self, snapshot: &[u8]) -> Result<(), Status> {
         let is_snapshot = snapshot.len() >= size_of::<Header>() && snapshot.starts_with(&MAGIC);
         require!(is_snapshot, self.message, InvalidFile, "these bytes are not a snapshot");
@@ -182,9 +179,7 @@ impl Instance {
             part.copy_from_slice(&checked[start..][..part.len()]);
             start += part.len();
         };
-        if self.synchronize(Access::Write).interlock.fault.is_some_and(|fault| fault.cause == Cause::Tripped) {
-            self.is_tripped.store(false, Ordering::Relaxed);
-        }
+        self.take_trip();
         let state = self.synchronize(Access::Write);
         (state.interlock, state.ticks, state.has_accepted) =
             (header.interlock(), header.ticks, header.has_accepted != 0);

@@ -108,12 +108,15 @@ static void instance(void) {
     __atomic_store_n(&is_over, 1, __ATOMIC_RELEASE);
     CHECK(!pthread_join(thread, NULL));
 
-    // A restore ends the trip that a step reported, and not one that nobody has heard of.
+    // A restore ends an earlier trip, whether or not a step has reported it. One that is refused ends nothing.
     OK(spinal_instance_restore(robot, snapshot, sizeof snapshot));
     OK(spinal_instance_step(robot));
     OK(spinal_instance_trip(robot));
-    OK(spinal_instance_restore(robot, snapshot, sizeof snapshot));
+    EXPECT(SPINAL_INVALID_FILE, spinal_instance_restore(robot, snapshot, 8));
     EXPECT(SPINAL_FAULTED, spinal_instance_step(robot));
+    OK(spinal_instance_trip(robot));
+    OK(spinal_instance_restore(robot, snapshot, sizeof snapshot));
+    OK(spinal_instance_step(robot));
 }
 
 static void record_until_it_fails(void) {
