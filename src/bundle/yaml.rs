@@ -86,7 +86,7 @@ pub(super) struct Configs {
 pub(crate) fn parse<T: for<'de> Deserialize<'de>>(data: &[u8]) -> Result<T> {
     // Strict, because a quaternion's `y` is a name and not a boolean. One list of joints may serve every port.
     let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget, non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::PassThrough };
     serde_saphyr::from_str_with_options(&text(data), options)
         .map_err(|cause| error!(InvalidFile, "{cause}; correct the YAML there, or copy or export it again"))
 }

@@ -30,7 +30,7 @@ fn squares_past_float16s_range_do_not_spoil_a_normalisation() {
 #[test]
 fn what_would_drop_a_robot_is_warned_of() {
     for (name, words) in [
-        ("bad_gains", "zero or negative"),
+        ("bad_gains", "all zero"),
         ("crossed_names", "order"),
         ("unpaired_state", "--feedback"),
         ("frozen_state", "constant"),
@@ -60,7 +60,7 @@ fn an_operator_that_no_runtime_has_is_not_sent_to_onnx_runtime() {
     let Some(folder) = habit("leftover_operator") else { return };
     for options in [native(), LoadOptions::new()] {
         assert!(!options.load(&folder).unwrap_err().to_string().contains("`auto`"));
-        assert_refused(options.load(&folder), Status::Unsupported, &["export"]);
+        assert_refused(options.load(&folder), Status::Unsupported, &["convert the model again"]);
     }
 }
 

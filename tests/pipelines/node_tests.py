@@ -14,6 +14,8 @@ import onnx
 SUPPORTED = {"bool", "float16", "bfloat16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+# Their outputs are one draw of random numbers; or NaN for a norm of zero, where ONNX has since defined zeros.
+NOT_BINDING = ("test_bernoulli", "test_l2normalization_axis_0")
 
 
 def read(data: Path, side: str, declared) -> dict[str, np.ndarray] | None:
@@ -32,7 +34,7 @@ for test in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterd
     model = onnx.load(test / "model.onnx")
     inputs = read(test / "test_data_set_0", "input", model.graph.input)
     outputs = read(test / "test_data_set_0", "output", model.graph.output)
-    if inputs is None or outputs is None:
+    if inputs is None or outputs is None or test.name.startswith(NOT_BINDING):
         continue
     for kept in reversed(range(len(inputs) + 1)):
         del model.graph.input[:]

@@ -93,8 +93,8 @@ fn pickles_are_refused() {
 #[test]
 fn what_is_not_understood_is_refused_by_name() {
     let archive = || Archive::fixture("activations");
-    let random = archive().edit_node("relu", |node| node["target"] = "torch.ops.aten.randn_like.default".into());
-    assert_refused(random.load(), Status::Unsupported, &["aten.randn_like 'relu'", ONNX]);
+    let random = archive().edit_node("relu", |node| node["target"] = "torch.ops.aten.poisson.default".into());
+    assert_refused(random.load(), Status::Unsupported, &["aten.poisson 'relu'", ONNX]);
     let borrowed = archive().edit_node("relu", |node| node["target"] = "torch.ops.mine.relu.default".into());
     assert_refused(borrowed.load(), Status::Unsupported, &["mine.relu", ONNX]);
     let extended = archive().edit_node("relu", |node| {

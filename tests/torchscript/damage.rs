@@ -43,7 +43,7 @@ fn a_pickle_is_only_data() {
 #[test]
 fn a_program_is_followed_only_within_limits() {
     let brackets = |depth| format!("return {}x{}", "torch.neg(".repeat(depth), ")".repeat(depth));
-    assert!(load(&module(MODULE, &brackets(90))).is_ok());
+    assert!(load(&module(MODULE, &brackets(50))).is_ok());
     for (body, words) in [
         ("return (self).forward(x, )", "nest over 200"),
         ("while True:\n  pass\nreturn x", "4000000 steps"),

@@ -47,7 +47,7 @@ fn public_policies_verify_with_their_shapes_and_without() {
 #[test]
 fn the_first_layer_gives_the_shape_or_else_an_option_must() {
     assert_eq!(native().load(fixture("scripted_walker")).unwrap().inputs()[0].shape, [1, 6]);
-    assert_refused(native().load(fixture("scripted_noisy")), Status::InvalidArgument, &["'x'", "--shape"]);
+    assert_refused(native().load(fixture("scripted_noisy")), Status::Unsupported, &["'x'", "--shape"]);
     assert_refused(native().shape("y", &[1]).load(fixture("scripted_walker")), Status::NotFound, &["'y'", "obs"]);
     let narrow = native().shape("obs", &[1, 5]).load(fixture("scripted_walker"));
     assert_refused(narrow, Status::InvalidFile, &["scripts.py, line", "[1, 5]"]);
@@ -104,7 +104,7 @@ fn what_no_listed_output_needs_is_dropped() {
     let description = "models:
   node:
     inputs: [{name: x, shape: [3, 4]}]
-    outputs: [{name: sum, shape: [3, 4]}]
+    outputs: [{name: sum, shape: [3, 4]}, {name: determinant, shape: []}]
     parameters: {model_path: node.pt, backend: jit}
 pipeline: {inputs: {node: [x]}, outputs: {node: [sum]}}";
     let files = [("a.yaml", description.as_bytes()), ("node.pt", &fs::read(fixture("scripted_unknown")).unwrap())];

@@ -177,7 +177,9 @@ fn divide(call: &Call, rounding: &str) -> Result<Value> {
         "trunc" => x.div(&y)?.unary(Unary::Trunc),
         "floor" => {
             // As Python does it: the floor of a rounded quotient can be one too high.
-            let exact = x.sub(&x.binary(Binary::Mod, &y)?)?.div(&y)?.unary(Unary::Round)?;
+            let rest = x.binary(Binary::Rem, &y)?;
+            let signs_differ = rest.compare(Comparison::NotEqual, &x.binary(Binary::Mod, &y)?)?;
+            let exact = x.sub(&rest)?.div(&y)?.unary(Unary::Round)?.sub(&signs_differ.cast(x.dtype)?)?;
             if x.dtype.is_float() {
                 exact.is_finite()?.select(&exact, &x.div(&y)?.unary(Unary::Floor)?)
             } else {
