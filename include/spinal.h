@@ -220,6 +220,12 @@ typedef int32_t spinal_engine;
 typedef int32_t spinal_device;
 #define SPINAL_DEVICE_CPU 0
 #define SPINAL_DEVICE_CUDA 1
+
+// How the weights that files hold as float32 are kept.
+typedef int32_t spinal_weights;
+#define SPINAL_WEIGHTS_F32 0
+// Rounded to 16-bit integers, with a scale for each output column. A tick still computes in float32.
+#define SPINAL_WEIGHTS_INT16 1
 // A load flag: use an ONNX Runtime that may upload telemetry, though ORT_DISABLE_TELEMETRY=1 is not set.
 #define SPINAL_LOAD_ACCEPT_ORT_TELEMETRY 1
 // A load flag: let a description or a model name files outside its folder.
@@ -268,6 +274,16 @@ typedef struct spinal_load_options {
     size_t shape_count;
     // Where the models' random numbers start.
     uint64_t seed;
+    // The threads that share each instance's large steps, with the one that ticks; 0 means 1.
+    size_t threads;
+    // The other threads, the workers, are each pinned to the next of these CPUs, if there are any.
+    const uint32_t *worker_cpus;
+    size_t worker_cpu_count;
+    // The workers' SCHED_FIFO priority, or 0. Give them the loop's, since it waits for them.
+    int32_t worker_priority;
+    spinal_weights weights;
+    // The most bytes of working memory that an instance may have; 0 means 1 GiB.
+    size_t arena_limit;
 } spinal_load_options;
 
 // One file of a pipeline's folder, in memory.
@@ -287,7 +303,7 @@ typedef struct spinal_pipeline_info {
     // What loading warned of. The texts last as long as the pipeline's handle.
     const char *const *warnings;
     uint32_t warning_count;
-    // 1 if a tick never allocates, locks or enters the kernel; else 0.
+    // 1 if a tick never allocates, locks or enters the kernel, except to wake or await its workers; else 0.
     uint32_t is_real_time;
 } spinal_pipeline_info;
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::backend::cpu::Isa;
 use crate::backend::ort;
 use crate::backend::{self, Survey};
-use crate::control::{self, Setting};
+use crate::scheduling::{self, Setting};
 
 /// A usual priority for a control loop: above interrupt threads, below the kernel's own watchdogs.
 const PRIORITY: i32 = 80;
@@ -57,7 +57,7 @@ impl Check {
 }
 
 fn simd() -> Check {
-    let isa = Isa::detect();
+    let isa = Isa::detect(usize::MAX);
     let found = format!("{} on {}", isa.name(), std::env::consts::ARCH);
     if isa != Isa::PORTABLE {
         return Check::present("simd", found);
@@ -96,7 +96,7 @@ fn cuda() -> Check {
 }
 
 fn priority() -> Check {
-    match control::try_priority(PRIORITY) {
+    match scheduling::try_priority(PRIORITY) {
         Setting::Refused(message) => {
             Check::refused("priority", &message, "any busy process can delay a tick by milliseconds")
         }
@@ -106,7 +106,7 @@ fn priority() -> Check {
 
 fn locked_memory() -> Check {
     let mebibytes = LOCKED_BYTES >> 20;
-    match control::try_locking(LOCKED_BYTES) {
+    match scheduling::try_locking(LOCKED_BYTES) {
         Ok(()) => Check::present("locked_memory", format!("locking {mebibytes} MiB is allowed")),
         Err(cause) => Check::missing(
             "locked_memory",

@@ -96,6 +96,8 @@ impl Status {
 pub struct Error {
     status: Status,
     message: String,
+    /// Whether it is a limit of Spinal's own engine, which another may not have.
+    is_native_limit: bool,
 }
 
 /// The result of a set-up call.
@@ -103,7 +105,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(status: Status, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), is_native_limit: false }
+    }
+
+    pub(crate) fn native_limit(message: String) -> Self {
+        Self { status: Status::LimitExceeded, message, is_native_limit: true }
+    }
+
+    pub(crate) fn is_native_limit(&self) -> bool {
+        self.is_native_limit
     }
 
     /// The kind of failure.
@@ -177,7 +187,7 @@ pub(crate) trait Context<T> {
 
 impl<T> Context<T> for Result<T> {
     fn at(self, place: impl Display) -> Result<T> {
-        self.map_err(|error| Error::new(error.status, format!("{place}: {}", error.message)))
+        self.map_err(|error| Error { message: format!("{place}: {}", error.message), ..error })
     }
 }
 

@@ -20,6 +20,7 @@ mod plan;
 mod probes;
 mod ptx;
 mod recipe;
+mod scheduling;
 mod stack;
 mod sync;
 mod telemetry;
@@ -30,8 +31,8 @@ mod warp;
 
 pub use bundle::{Axis, Port};
 pub use control::{
-    Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, RealTimeReport, Request, Sampling, Setting,
-    Statistics, Ticket, Writer,
+    Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, Request, Sampling, Statistics, Ticket,
+    Writer,
 };
 pub use doctor::doctor;
 pub use error::{Error, Result, Status};
@@ -41,7 +42,8 @@ pub use instance::{
     StepProfile, Values,
 };
 pub use pipeline::{Device, LoadOptions, Pipeline};
-pub use plan::StepKind;
+pub use plan::{StepKind, WeightType};
+pub use scheduling::{RealTimeReport, Setting};
 pub use telemetry::{Distribution, RecordingStatistics};
 pub use tensor::{DType, Element, Tensor, dlpack};
 pub use trace::{Mismatch, Tolerance, Trace, Verification};

@@ -1,6 +1,6 @@
 //! What a pipeline may ask for. Each limit is far above what robots use, and stops a damaged file early.
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 
 /// The bytes of a description.
 pub(crate) const DESCRIPTION_BYTES: usize = 4 << 20;
@@ -30,8 +30,14 @@ pub(crate) const ELEMENTS: usize = 1 << 28;
 pub(crate) const OPERATIONS: usize = 500_000;
 /// The separate stretches of memory that a pipeline's copies move.
 pub(crate) const COPY_RUNS: usize = 4 << 20;
-/// The bytes of an instance's arena.
-pub(crate) const ARENA_BYTES: usize = 256 << 20;
+/// The bytes of an instance's arena, unless an option says otherwise.
+pub(crate) const ARENA_BYTES: usize = 1 << 30;
+/// The most that the option may say: offsets into the arena have 32 bits.
+pub(crate) const LARGEST_ARENA_BYTES: usize = 4095 << 20;
+/// The bytes of one table or tensor that loading builds.
+pub(crate) const TABLE_BYTES: usize = 256 << 20;
+/// The threads of one instance.
+pub(crate) const THREADS: usize = 256;
 /// The bytes of constants computed at load, beyond twice those that the files store.
 pub(crate) const FOLDED_BYTES: usize = 128 << 20;
 /// The multiplications, or the like, that computing them takes, beyond 64 for each byte that the files store.
@@ -52,12 +58,24 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize> {
     Ok(shape.iter().product())
 }
 
-pub(crate) fn check_arena(bytes: usize) -> Result<()> {
+/// Checks the size of something that loading builds whole, such as a list of indices.
+pub(crate) fn check_table(bytes: usize) -> Result<()> {
     ensure!(
-        bytes <= ARENA_BYTES,
+        bytes <= TABLE_BYTES,
         LimitExceeded,
-        "a tick needs over {} MiB of working memory; use smaller tensors or a smaller batch",
-        ARENA_BYTES >> 20
+        "loading needs over {} MiB for one tensor; use smaller tensors or a smaller batch",
+        TABLE_BYTES >> 20
     );
     Ok(())
+}
+
+pub(crate) fn check_arena(bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    let cause =
+        format!("a tick needs {} MiB of working memory, and the limit is {} MiB", bytes.div_ceil(1 << 20), limit >> 20);
+    // So much is more likely a damaged file, with which another engine would exhaust the machine.
+    ensure!(bytes <= LARGEST_ARENA_BYTES, LimitExceeded, "{cause}; use smaller tensors or a smaller batch");
+    Err(Error::native_limit(format!("{cause}; raise it with --arena-limit (the option `arena_limit`)")))
 }

@@ -16,6 +16,6 @@ ctor::declarative::ctor! {
     #[ctor(unsafe)]
     fn probe() {
         LazyLock::force(&CLOCK_COST_NS);
-        Isa::best();
+        Isa::widest();
     }
 }

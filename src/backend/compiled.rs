@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::Accelerator;
-use super::cpu::{self, Isa, SegmentCompiler};
+use super::cpu::{self, Isa, SegmentCompiler, Threads};
 use super::cuda::{self, Gpu, Residence};
 use super::ort::{self, Session};
 use crate::error::Result;
@@ -18,6 +18,7 @@ pub(crate) struct CompileOptions<'a> {
     pub loop_budget: Option<u64>,
     pub portable: bool,
     pub ort: &'a ort::Settings,
+    pub threads: &'a Threads,
 }
 
 pub(crate) struct Compiled {
@@ -64,9 +65,10 @@ impl Compiled {
                 (Backend::Cuda(Arc::new(program)), times)
             }
             None => {
-                let isa = if options.portable { Isa::PORTABLE } else { Isa::detect() };
+                let isa = if options.portable { Isa::PORTABLE } else { Isa::detect(plan.multiplications()) };
                 let mut compiler = SegmentCompiler::new(options.loop_budget);
-                (Backend::Cpu(Arc::new(cpu::Program::compile(plan, isa, &mut compiler)?)), compiler.module_times())
+                let program = cpu::Program::compile(plan, isa, options.threads.clone(), &mut compiler)?;
+                (Backend::Cpu(Arc::new(program)), compiler.module_times())
             }
         };
         let mut compiled = Self { program, fallback: Fallback::Host(Vec::new()), module_times };
@@ -99,6 +101,11 @@ impl Compiled {
 
     fn gpu(&self) -> Option<&Arc<Gpu>> {
         if let Backend::Cuda(program) = &self.program { Some(&program.gpu) } else { None }
+    }
+
+    /// Those of each instance, with the one that ticks.
+    pub fn threads(&self) -> usize {
+        if let Backend::Cpu(program) = &self.program { program.threads.count } else { 1 }
     }
 
     pub fn layout(&self) -> &Layout {
@@ -154,6 +161,7 @@ impl Compiled {
         report["fallback_device"] = (!self.foreign().is_empty()).then_some(fallback_device).into();
         report["device"] = device.into();
         report["simd"] = simd.into();
+        report["threads"] = self.threads().into();
         report["steps"] = self.labels().len().into();
         report["memory"] = json!({"weights_bytes": weights, "arena_bytes": arena, "feedback_bytes": feedback});
     }

@@ -10,7 +10,6 @@ mod options;
 mod pacing;
 mod queue;
 mod reader;
-mod real_time;
 mod release;
 mod requests;
 mod running;
@@ -37,9 +36,6 @@ pub use self::options::LoopOptions;
 pub(crate) use self::options::Schedule;
 use self::queue::{Answer, Queue};
 pub use self::reader::Reader;
-use self::real_time::RealTimeOptions;
-pub use self::real_time::{RealTimeReport, Setting};
-pub(crate) use self::real_time::{try_locking, try_priority};
 use self::requests::{Command, QUEUE_LENGTH, Sent};
 pub use self::requests::{Request, Ticket};
 use self::running::Engine;
@@ -52,6 +48,7 @@ pub use self::writer::Writer;
 use crate::error::{Result, Status};
 use crate::instance::{Instance, ensure_fed};
 use crate::pipeline::Pipeline;
+use crate::scheduling::RealTimeOptions;
 use crate::threads::Thread;
 
 /// Marks a trip's ticket, whose other bits are the trip's number.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::real_time::RealTimeOptions;
 use crate::error::{Result, ensure, error};
 use crate::instance::nanoseconds;
 use crate::pipeline::Pipeline;
+use crate::scheduling::RealTimeOptions;
 
 const DEFAULT_LEAD_NS: i64 = 2_000_000;
 const PERIODS_NS: std::ops::RangeInclusive<i64> = 1_000..=86_400_000_000_000;

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use super::lifecycle::EarlierStop;
-use super::real_time::{RealTimeOptions, RealTimeReport};
 use super::ticker::{Phase, Ticker};
 use super::{Clock, Loop, Shared, lock};
 use crate::error::{Result, ensure, error};
 use crate::instance::{Instance, nanoseconds};
+use crate::scheduling::{RealTimeOptions, RealTimeReport};
 use crate::threads::Thread;
 
 /// What the thread that drives the loop uses.

@@ -11,7 +11,7 @@ use super::errors::spinal_status;
 use super::tensors::{dtype_code, spinal_dtype, spinal_mapping, take_mapping};
 use crate::error::{Error, Message, Result, Status, bail, error};
 use crate::instance::Side;
-use crate::{Device, Engine, LoadOptions, Pipeline, Port, Tolerance};
+use crate::{Device, Engine, LoadOptions, Pipeline, Port, Tolerance, WeightType};
 
 /// What runs the networks.
 pub type spinal_engine = i32;
@@ -26,6 +26,12 @@ pub const SPINAL_ENGINE_ORT: spinal_engine = 2;
 pub type spinal_device = i32;
 pub const SPINAL_DEVICE_CPU: spinal_device = 0;
 pub const SPINAL_DEVICE_CUDA: spinal_device = 1;
+
+/// How the weights that files hold as float32 are kept.
+pub type spinal_weights = i32;
+pub const SPINAL_WEIGHTS_F32: spinal_weights = 0;
+/// Rounded to 16-bit integers, with a scale for each output column. A tick still computes in float32.
+pub const SPINAL_WEIGHTS_INT16: spinal_weights = 1;
 
 /// A load flag: use an ONNX Runtime that may upload telemetry, though ORT_DISABLE_TELEMETRY=1 is not set.
 pub const SPINAL_LOAD_ACCEPT_ORT_TELEMETRY: u32 = 1;
@@ -79,6 +85,16 @@ pub struct spinal_load_options {
     pub shape_count: usize,
     /// Where the models' random numbers start.
     pub seed: u64,
+    /// The threads that share each instance's large steps, with the one that ticks; 0 means 1.
+    pub threads: usize,
+    /// The other threads, the workers, are each pinned to the next of these CPUs, if there are any.
+    pub worker_cpus: *const u32,
+    pub worker_cpu_count: usize,
+    /// The workers' SCHED_FIFO priority, or 0. Give them the loop's, since it waits for them.
+    pub worker_priority: i32,
+    pub weights: spinal_weights,
+    /// The most bytes of working memory that an instance may have; 0 means 1 GiB.
+    pub arena_limit: usize,
 }
 
 /// One file of a pipeline's folder, in memory.
@@ -101,7 +117,7 @@ pub struct spinal_pipeline_info {
     /// What loading warned of. The texts last as long as the pipeline's handle.
     pub warnings: *const *const c_char,
     pub warning_count: u32,
-    /// 1 if a tick never allocates, locks or enters the kernel; else 0.
+    /// 1 if a tick never allocates, locks or enters the kernel, except to wake or await its workers; else 0.
     pub is_real_time: u32,
 }
 
@@ -260,7 +276,20 @@ unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOption
         .allow_outside_paths(flags & SPINAL_LOAD_ALLOW_OUTSIDE_PATHS != 0)
         .portable(flags & SPINAL_LOAD_PORTABLE != 0)
         .recipe(flags & SPINAL_LOAD_RECIPE != 0)
-        .seed(given.seed);
+        .seed(given.seed)
+        .threads(given.threads.max(1))
+        .worker_cpus(array(given.worker_cpus, given.worker_cpu_count, "worker_cpus")?.iter().map(|&cpu| cpu as usize))
+        .weights(match given.weights {
+            SPINAL_WEIGHTS_F32 => WeightType::F32,
+            SPINAL_WEIGHTS_INT16 => WeightType::Int16,
+            other => bail!(InvalidArgument, "{other} is not a spinal_weights"),
+        });
+    if given.worker_priority != 0 {
+        options = options.worker_priority(given.worker_priority);
+    }
+    if given.arena_limit != 0 {
+        options = options.arena_limit(given.arena_limit);
+    }
     if given.batch != 0 {
         options = options.batch(given.batch);
     }

@@ -46,7 +46,7 @@ impl Graph {
         let (builder, mut parts, mut pending) = (self.0.borrow(), HashSet::new(), vec![id]);
         while let Some(id) = pending.pop() {
             let op = &builder.nodes[id.index()].op;
-            if parts.insert(id) && matches!(op, Op::Copy(_)) {
+            if parts.insert(id) && matches!(op, Op::Copy(_) | Op::Rearrange(_)) {
                 pending.extend(op.reads());
             }
         }

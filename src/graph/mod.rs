@@ -5,11 +5,14 @@
 
 mod dataflow;
 mod folding;
+mod layer;
 mod memory;
 mod node;
 pub(crate) mod ops;
 mod runs;
+mod strides;
 mod value;
+mod weights;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -19,11 +22,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub(crate) use dataflow::{Dataflow, Span, State};
 pub(crate) use folding::Evaluator;
+pub(crate) use layer::*;
 pub(crate) use node::*;
 pub(crate) use runs::{Run, RunIndex, Runs};
+pub(crate) use strides::{Axis, CopyAxis, Piece};
 pub(crate) use value::{Value, View};
+pub(crate) use weights::Weights;
 
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::limits;
 use crate::tensor::{DType, Scalar, with_scalar};
 use crate::warp::Segment;
@@ -46,9 +52,13 @@ struct Builder {
     precision: Vec<Option<DType>>,
     /// While it is set, an operator that reads a 16-bit result gets the float32 that it was rounded from.
     keeps_float32: bool,
-    /// That float32, by the node that rounds it.
+    /// That float32, by the node that rounds it; and the float32 of quantised integers, by their node.
     unrounded: HashMap<NodeId, Source>,
     recurrences: Vec<memory::Recurrence>,
+    /// Whether the backend has kernels for [`Layer`]s. If not, operators are lowered to the other operations.
+    keeps_layers: bool,
+    stages: ops::Stages,
+    dequantized: HashMap<NodeId, weights::Dequantized>,
 }
 
 impl Graph {
@@ -66,7 +76,20 @@ impl Graph {
             keeps_float32: false,
             unrounded: HashMap::new(),
             recurrences: Vec::new(),
+            keeps_layers: false,
+            stages: HashMap::new(),
+            dequantized: HashMap::new(),
         })))
+    }
+
+    /// For a backend that has kernels for [`Layer`]s.
+    pub fn keeping_layers(self, keeps_layers: bool) -> Self {
+        self.0.borrow_mut().keeps_layers = keeps_layers;
+        self
+    }
+
+    fn keeps_layers(&self) -> bool {
+        self.0.borrow().keeps_layers
     }
 
     /// An empty graph, for a trial whose result is thrown away.
@@ -194,12 +217,12 @@ impl Graph {
         let len = limits::element_count(shape)?;
         let op = if len == 0 && !matches!(op, Op::Input) { Op::Constant(Bytes::new()) } else { op };
         let builder = &mut *self.0.borrow_mut();
-        ensure!(
-            builder.nodes.len() < limits::OPERATIONS,
-            LimitExceeded,
-            "the pipeline lowers to over {} operations; shorten its sequences, or use the engine `ort`",
-            limits::OPERATIONS
-        );
+        if builder.nodes.len() >= limits::OPERATIONS {
+            let most = limits::OPERATIONS;
+            return Err(Error::native_limit(format!(
+                "the pipeline lowers to over {most} operations; shorten its sequences"
+            )));
+        }
         if let Op::Copy(runs) = &op {
             builder.run_count += runs.len();
             runs::check_run_count(builder.run_count)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Run;
+use super::{Layer, LayerKind, Piece, Run, Weights};
 use crate::tensor::DType;
 use crate::warp::Segment;
 
@@ -61,11 +61,14 @@ pub(crate) enum Op {
     /// Filled in before the tick: an external input, or feedback.
     Input,
     Constant(Bytes),
-    /// All data movement that is known at load: the runs, end to end.
+    /// Small or irregular data movement that is known at load: the runs, end to end.
     Copy(Vec<Run>),
+    /// Large data movement. The pieces cover the result.
+    Rearrange(Vec<Piece<Source>>),
     Map(Function, Vec<Operand>),
     Reduce(Reduction, Source),
-    Product(Product<Source>),
+    Product(Box<Product<Source>>),
+    Layer(Box<Layer<Source>>),
     Gather {
         indexing: Indexing,
         data: Source,
@@ -94,13 +97,49 @@ impl Op {
             Self::Copy(runs) => runs.iter_mut().for_each(|run| visit(&mut run.from)),
             Self::Map(_, operands) => operands.iter_mut().for_each(|operand| visit(&mut operand.source)),
             Self::Reduce(_, source) | Self::Part(source) => visit(source),
+            Self::Rearrange(pieces) => pieces.iter_mut().for_each(|piece| visit(&mut piece.from)),
             Self::Product(product) => {
-                [&mut product.left.at, &mut product.right.at].into_iter().chain(&mut product.bias).for_each(visit);
+                let Product { left, right, epilogue, .. } = &mut **product;
+                let right = if let Right::Computed(right) = right { Some(&mut right.at) } else { None };
+                [&mut left.at].into_iter().chain(right).chain(&mut epilogue.addend).for_each(visit);
             }
+            Self::Layer(layer) => layer.inputs.iter_mut().chain(&mut layer.epilogue.addend).for_each(visit),
             Self::Gather { data, indices, .. } => [data, indices].into_iter().for_each(visit),
             Self::Scatter { data, indices, updates, .. } => [data, indices, updates].into_iter().for_each(visit),
             Self::Segment(_, inputs) => inputs.iter_mut().flatten().for_each(visit),
             Self::Foreign(_, inputs) => inputs.iter_mut().for_each(visit),
+        }
+    }
+
+    /// The epilogue of a product or a convolution, and the columns of its result.
+    pub fn epilogue_mut(&mut self) -> Option<(&mut Epilogue<Source>, usize)> {
+        match self {
+            Self::Product(product) => Some((&mut product.epilogue, product.columns)),
+            Self::Layer(layer) => match &layer.kind {
+                LayerKind::Convolution(convolution) => Some((&mut layer.epilogue, convolution.features())),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub fn weights_mut(&mut self) -> Option<&mut Weights> {
+        match self {
+            Self::Product(product) => {
+                if let Right::Weights(weights) = &mut product.right {
+                    Some(weights)
+                } else {
+                    None
+                }
+            }
+            Self::Layer(layer) => {
+                if let LayerKind::Convolution(it) = &mut layer.kind {
+                    Some(&mut it.weights)
+                } else {
+                    None
+                }
+            }
+            _ => None,
         }
     }
 
@@ -118,11 +157,37 @@ impl Op {
     }
 }
 
-/// An argument of an elementwise function: as many elements as the result has, or one for all.
+/// An argument of an elementwise function.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Operand {
     pub source: Source,
-    pub is_scalar: bool,
+    pub spread: Spread,
+}
+
+/// Which element of an operand goes with each of the result's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spread {
+    /// It has as many.
+    Elements,
+    /// One for all.
+    Scalar,
+    /// It has `period` elements, and each serves `repeat` times in a row: a row, a column or a channel.
+    Cycle { repeat: u32, period: u32 },
+}
+
+impl Spread {
+    pub fn index(self, of_result: usize) -> usize {
+        match self {
+            Self::Elements => of_result,
+            Self::Scalar => 0,
+            Self::Cycle { repeat, period } => of_result / repeat as usize % period as usize,
+        }
+    }
+
+    /// The elements of the operand, for a result of `len`.
+    pub fn operand_len(self, len: usize) -> usize {
+        self.index(len - 1) + 1
+    }
 }
 
 /// An elementwise function. Only `Select` and `Cast` see types other than f32, f64, i64 and u64.
@@ -144,7 +209,7 @@ pub(crate) enum Unary {
     // For floats. `Round` takes ties to even, `Elu` has an alpha of 1, and `Gelu` is the exact one.
     Floor, Ceil, Round, Trunc, Sqrt, Exp, Expm1, Log, Log1p, Erf,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
-    Sigmoid, Silu, Gelu, Elu, Softplus,
+    Sigmoid, Silu, Gelu, Elu, Softplus, Mish, HardSwish,
 }
 
 /// Integers wrap, and dividing one by zero fails the tick.
@@ -201,28 +266,60 @@ pub(crate) enum Reduce {
     Position { largest: bool, last: bool },
 }
 
-/// `activation(left × right + bias)` for each matrix of a batch, packed as `[batch, rows, columns]`.
-#[derive(Clone, Copy, Debug)]
+/// `left × right` for each matrix of a batch, packed as `[batch, rows, columns]`.
+#[derive(Clone, Debug)]
 pub(crate) struct Product<At> {
     pub batch: usize,
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
     pub left: Matrix<At>,
-    /// Its columns are adjacent, unless it is constant: a backend packs those as it likes.
-    pub right: Matrix<At>,
-    /// As many elements as the result. The plan fuses this and the activation in, for f32 only.
-    pub bias: Option<At>,
+    pub right: Right<At>,
+    pub epilogue: Epilogue<At>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Right<At> {
+    /// Its columns are adjacent.
+    Computed(Matrix<At>),
+    /// One matrix for the whole batch, or one for each member.
+    Weights(Weights),
+}
+
+/// What becomes of the float32 sums of a product or a convolution, in this order. The plan fills it in.
+#[derive(Clone, Debug)]
+pub(crate) struct Epilogue<At> {
+    /// A factor for each column.
+    pub scales: Option<Arc<[f32]>>,
+    /// A term for each column.
+    pub shifts: Option<Arc<[f32]>>,
+    /// A term for each element.
+    pub addend: Option<At>,
+    /// The lowest and highest results. NaN stays.
+    pub bounds: Option<[f32; 2]>,
     pub activation: Option<Unary>,
+}
+
+impl<At> Epilogue<At> {
+    pub const NONE: Self = Self { scales: None, shifts: None, addend: None, bounds: None, activation: None };
+
+    /// The same, with its addend found elsewhere.
+    pub fn relocated<New>(self, locate: impl FnOnce(At) -> New) -> Epilogue<New> {
+        let Self { scales, shifts, addend, bounds, activation } = self;
+        Epilogue { scales, shifts, addend: addend.map(locate), bounds, activation }
+    }
 }
 
 impl<At> Product<At> {
     /// The same product, with its operands found elsewhere.
     pub fn relocated<New>(self, mut locate: impl FnMut(At) -> New) -> Product<New> {
-        let Self { batch, rows, depth, columns, left, right, bias, activation } = self;
+        let Self { batch, rows, depth, columns, left, right, epilogue } = self;
         let left = Matrix { at: locate(left.at), strides: left.strides };
-        let right = Matrix { at: locate(right.at), strides: right.strides };
-        Product { batch, rows, depth, columns, left, right, bias: bias.map(locate), activation }
+        let right = match right {
+            Right::Computed(right) => Right::Computed(Matrix { at: locate(right.at), strides: right.strides }),
+            Right::Weights(weights) => Right::Weights(weights),
+        };
+        Product { batch, rows, depth, columns, left, right, epilogue: epilogue.relocated(locate) }
     }
 }
 

@@ -1,7 +1,7 @@
-//! Data movement as a list of strided runs: the one form of every slice, transpose, pad and concatenation.
+//! Small or irregular data movement, as a list of strided runs. Chains of such copies merge into one.
 
 use super::Source;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result};
 use crate::limits;
 
 /// `len` elements, `stride` apart.
@@ -47,18 +47,22 @@ impl Runs {
         Ok(())
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn finish(self) -> Vec<Run> {
         self.0
     }
 }
 
 pub(super) fn check_run_count(count: usize) -> Result<()> {
-    ensure!(
-        count <= limits::COPY_RUNS,
-        LimitExceeded,
-        "the model rearranges its data in over {} pieces; use smaller tensors, or the engine `ort`",
-        limits::COPY_RUNS
-    );
+    if count > limits::COPY_RUNS {
+        let most = limits::COPY_RUNS;
+        return Err(Error::native_limit(format!(
+            "the model rearranges its data in over {most} pieces; use smaller tensors"
+        )));
+    }
     Ok(())
 }
 

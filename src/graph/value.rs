@@ -4,7 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Graph, NodeId, Op, Run, Runs, Source, Span};
+use super::ops::SMALL;
+use super::{CopyAxis, Graph, NodeId, Op, Piece, Run, Runs, Source, Span};
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Scalar, with_scalar};
 
@@ -34,6 +35,18 @@ impl View {
         axes
     }
 
+    /// About how many [`Self::runs`] it has.
+    pub fn run_count(&self) -> usize {
+        self.merged_axes().iter().rev().skip(1).map(|axis| axis.0).product()
+    }
+
+    /// The piece that copies it into a result of that shape, from `to` on.
+    pub fn piece(&self, result: &[usize], to: usize) -> Piece<Source> {
+        let stride = |axis: usize| result[axis + 1..].iter().product();
+        let axis = |axis: usize| CopyAxis { len: self.shape[axis], from: self.strides[axis], to: stride(axis) };
+        Piece::new(self.start, to, (0..result.len()).map(axis))
+    }
+
     pub fn runs(&self) -> Result<Vec<Run>> {
         let mut outer = self.merged_axes();
         let (len, stride) = outer.pop().unwrap_or((1, 1));
@@ -49,6 +62,11 @@ impl View {
         }
         Ok(runs.finish())
     }
+}
+
+/// Whether a copy is better described by strides than by a list of its runs.
+pub(super) fn is_large_copy(len: usize, runs: usize) -> bool {
+    len > SMALL && runs > 8
 }
 
 #[derive(Clone)]
@@ -115,7 +133,7 @@ impl Value {
     /// Its elements converted to `T`, if they are known at load.
     pub fn constant<T: Scalar>(&self) -> Result<Option<Vec<T>>> {
         if self.is_constant() {
-            crate::limits::check_arena(self.len() * size_of::<T>())?;
+            crate::limits::check_table(self.len() * size_of::<T>())?;
         }
         let convert = |data: Bytes| with_scalar!(self.dtype, S => data.chunks_exact(size_of::<S>()).map(|bytes| S::read(bytes).cast()).collect());
         Ok(self.constant_bytes()?.map(convert))
@@ -142,7 +160,11 @@ impl Value {
         if let Some(&copy) = self.graph.0.borrow().copies.get(&self.view) {
             return Ok(Source::start_of(copy));
         }
-        let copy = self.graph.push(Op::Copy(self.view.runs()?), self.dtype, self.shape())?;
+        let op = match is_large_copy(self.len(), self.view.run_count()) {
+            true => Op::Rearrange(vec![self.view.piece(self.shape(), 0)]),
+            false => Op::Copy(self.view.runs()?),
+        };
+        let copy = self.graph.push(op, self.dtype, self.shape())?;
         self.graph.0.borrow_mut().copies.insert(self.view.clone(), copy.node());
         Ok(copy.view.start)
     }

@@ -8,7 +8,8 @@ use crate::locate::{Entry, Locator, Wanted};
 use crate::recipe::{self, Joints, Recipe, Source, Term};
 
 pub(super) fn draft(options: &LoadOptions, path: &Path, destination: Option<&Path>) -> Result<(PathBuf, String)> {
-    let found = Locator { recipe: Wanted::IfAny, ..options.locator() }.locate(path)?;
+    let locate = || Locator { recipe: Wanted::IfAny, ..options.locator() }.locate(path);
+    let found = locate()?;
     let folder = found.files.folder().unwrap_or(Path::new("")).to_owned();
     let mut recipe = match &found.entry {
         Entry::Description(name) => {
@@ -23,7 +24,7 @@ pub(super) fn draft(options: &LoadOptions, path: &Path, destination: Option<&Pat
         Entry::Model(name, _) => {
             let (name, bare) =
                 (name.clone(), LoadOptions { joint_names: Vec::new(), feedback: Vec::new(), ..options.clone() });
-            template(&load::load(&bare, || Ok(found))?, name)?
+            template(&load::load(&bare, locate)?, name)?
         }
     };
     recipe.name_joints(&options.joint_names).at(path.display())?;

@@ -16,10 +16,11 @@ use crate::backend::{Accelerator, CompileOptions, Compiled, open_accelerator};
 use crate::bundle::{Files, Format, Port};
 use crate::error::{Context, Message, Result, bail, ensure, error};
 use crate::graph::{Dataflow, Graph, Signature, State, Value};
-use crate::import::{self, Importer, Model};
+use crate::import::{self, Engine, Importer, Model};
 use crate::limits;
 use crate::locate::{Entry, Found};
-use crate::plan::Plan;
+use crate::plan::{Plan, WeightType};
+use crate::tensor::DType;
 
 /// A pipeline as a graph, with the values at its edges.
 #[derive(Default)]
@@ -101,14 +102,31 @@ impl PhaseClock {
     }
 }
 
-pub(super) fn load(options: &LoadOptions, locate: impl FnOnce() -> Result<Found>) -> Result<Pipeline> {
+pub(super) fn load(options: &LoadOptions, locate: impl Fn() -> Result<Found>) -> Result<Pipeline> {
+    match load_with(options, &locate) {
+        Err(limit) if limit.is_native_limit() && options.engine == Engine::Auto => {
+            let warning = format!("the tick is not real-time, since ONNX Runtime runs what passes a limit: {limit}");
+            let locate =
+                || locate().map(|found| Found { warnings: [found.warnings, vec![warning.clone()]].concat(), ..found });
+            load_with(&options.clone().engine(Engine::Ort), &locate).map_err(|failure| {
+                match failure.is_native_limit() {
+                    true => limit,
+                    false => error!(LimitExceeded, "{limit}. Nor could ONNX Runtime run it: {failure}"),
+                }
+            })
+        }
+        loaded => loaded,
+    }
+}
+
+fn load_with(options: &LoadOptions, locate: &dyn Fn() -> Result<Found>) -> Result<Pipeline> {
     let start = Instant::now();
     let gpu = if let Device::Cuda(ordinal) = options.device { Some(open_accelerator(ordinal)?) } else { None };
     let clock =
         PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
     let Found { files, entry, warnings } = locate()?;
     check_options(options, &entry)?;
-    let graph = Graph::new(evaluate, options.seed);
+    let graph = Graph::new(evaluate, options.seed).keeping_layers(gpu.is_none());
     let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
     let importer = Importer { graph: &graph, engine: options.engine, probe: &probe, states: Default::default() };
     let mut loader = Loader { files: &files, options, importer, fingerprint: Sha256::new(), clock };
@@ -153,7 +171,10 @@ fn compile(
         format!("'{from}' and '{to}' look like state that is not fed back; if they are, {remedy}")
     }));
     outline.unwired = unwired;
-    let precision = |value: &Value| value.precision().filter(|_| value.dtype.size() > 2).unwrap_or(value.dtype);
+    let precision = |value: &Value| match value.precision().filter(|_| value.dtype.size() > 2).unwrap_or(value.dtype) {
+        coarsest if coarsest != DType::BF16 && options.plan.weights == WeightType::Int16 => DType::I16,
+        coarsest => coarsest,
+    };
     let precisions = output_values.iter().map(precision).collect();
     let ports = Dataflow {
         inputs: input_values.iter().map(Value::node).collect(),
@@ -171,10 +192,11 @@ fn compile(
     let flow = graph.finish(ports)?;
     clock.charge(Phase::Import);
 
-    let plan = Plan::new(flow)?;
+    let plan = Plan::new(flow, options.plan)?;
     outline.add_segments(&plan, &mut warnings);
-    let LoadOptions { loop_budget, portable, ref ort, .. } = *options;
-    let compiled = Compiled::new(plan, CompileOptions { accelerator: gpu, loop_budget, portable, ort }, &mut warnings)?;
+    let LoadOptions { loop_budget, portable, ref ort, ref threads, .. } = *options;
+    let compiled =
+        Compiled::new(plan, CompileOptions { accelerator: gpu, loop_budget, portable, ort, threads }, &mut warnings)?;
     let causes = compiled.foreign_causes();
     if !causes.is_empty() {
         warnings.push(format!("the tick is not real-time, since ONNX Runtime runs {}", causes.join(", ")));
@@ -197,6 +219,12 @@ fn compile(
 
 /// Refuses an option that would have no effect.
 fn check_options(options: &LoadOptions, entry: &Entry) -> Result<()> {
+    options.threads.check()?;
+    ensure!(
+        options.threads.count == 1 || options.device == Device::Cpu,
+        InvalidArgument,
+        "the option `threads` is for the CPU; leave it out on a GPU"
+    );
     ensure!(
         options.joint_names.is_empty() || matches!(entry, Entry::Recipe(_)),
         InvalidArgument,
@@ -237,7 +265,8 @@ fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Ou
 
 /// Folds a constant by running it on the portable backend, so that no operator is written twice.
 pub(super) fn evaluate(flow: Dataflow) -> Result<Bytes> {
-    let program = Arc::new(Program::compile(Plan::new(flow)?, Isa::PORTABLE, &mut SegmentCompiler::new(None))?);
+    let plan = Plan::new(flow, Default::default())?;
+    let program = Arc::new(Program::compile(plan, Isa::PORTABLE, Default::default(), &mut SegmentCompiler::new(None))?);
     let mut machine = Machine::new(program.clone(), &|_, _, _| bail!(Internal, "a constant holds a foreign call"))?;
     let mut message = Message::default();
     machine.run(&mut |_| (), &mut message).map_err(|_| error!(InvalidFile, "{}", message.as_str()))?;

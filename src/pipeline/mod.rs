@@ -79,7 +79,8 @@ impl Pipeline {
     }
 
     /// Whether a tick is free of allocations, locks and system calls. One that needs ONNX Runtime is not, and
-    /// nor is one on a GPU, whose driver promises none of that.
+    /// nor is one on a GPU, whose driver promises none of that. With several threads, a tick does make `futex` calls
+    /// to wake its workers and to wait for one that was interrupted; this still says true.
     pub fn is_real_time(&self) -> bool {
         self.0.compiled.foreign().is_empty() && self.accelerator().is_none()
     }

@@ -4,11 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::{Pipeline, draft, load, report};
+use crate::backend::cpu::Threads;
 use crate::backend::ort;
 use crate::bundle::Files;
 use crate::error::Result;
 use crate::import::Engine;
 use crate::locate::{Locator, Wanted};
+use crate::plan::{PlanOptions, WeightType};
 use crate::stack::on_large_stack;
 
 /// Where a pipeline computes.
@@ -47,6 +49,8 @@ pub struct LoadOptions {
     pub(super) joint_names: Vec<String>,
     pub(super) shapes: Vec<(String, Vec<usize>)>,
     pub(super) seed: u64,
+    pub(super) threads: Threads,
+    pub(super) plan: PlanOptions,
 }
 
 impl LoadOptions {
@@ -124,6 +128,37 @@ impl LoadOptions {
     /// Where the models' random numbers start. The default is 0.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// The threads that share each instance's large steps, with the one that ticks. The default is 1. Any number gives
+    /// the same bits.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.threads.count = count;
+        self
+    }
+
+    /// Pins the other threads, the workers, each to the next of these CPUs.
+    pub fn worker_cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.threads.cpus = cpus.into_iter().collect();
+        self
+    }
+
+    /// Runs the workers under SCHED_FIFO, at a priority from 1 to 99. Give them the loop's, since it waits for them.
+    pub fn worker_priority(mut self, priority: i32) -> Self {
+        self.threads.priority = Some(priority);
+        self
+    }
+
+    /// How weights of float32 are kept.
+    pub fn weights(mut self, weights: WeightType) -> Self {
+        self.plan.weights = weights;
+        self
+    }
+
+    /// The most bytes of working memory that an instance may have. The default is 1 GiB.
+    pub fn arena_limit(mut self, bytes: usize) -> Self {
+        self.plan.arena_limit = bytes.min(crate::limits::LARGEST_ARENA_BYTES);
+        self
     }
 
     /// Loads a policy's folder, its description, recipe or config, or a bare model.

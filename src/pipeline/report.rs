@@ -85,7 +85,8 @@ impl Outline {
 }
 
 pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
-    let found = options.locator().locate(path)?;
+    let locate = || options.locator().locate(path);
+    let found = locate()?;
     if let (Entry::Description(name), files) = (&found.entry, &found.files) {
         let description = Description::read(files, name)?;
         let models = description
@@ -105,7 +106,7 @@ pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
             return Ok(report.to_string());
         }
     }
-    Ok(compiled(&load::load(options, || Ok(found))?).to_string())
+    Ok(compiled(&load::load(options, locate)?).to_string())
 }
 
 /// All that a description alone tells. What only loading can tell is null.

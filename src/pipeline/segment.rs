@@ -45,8 +45,9 @@ impl LoneSegment {
             outputs: results.iter().flatten().map(Value::span).collect::<Result<_>>()?,
             ..Dataflow::default()
         };
-        let plan = Plan::new(graph.finish(ports)?)?;
-        let program = Arc::new(Program::compile(plan, Isa::detect(), &mut SegmentCompiler::new(None))?);
+        let plan = Plan::new(graph.finish(ports)?, Default::default())?;
+        let program =
+            Arc::new(Program::compile(plan, Isa::detect(0), Default::default(), &mut SegmentCompiler::new(None))?);
         let machine = Machine::new(program.clone(), &|_, _, _| bail!(Internal, "a segment holds a foreign call"))?;
         Ok(Self { inputs, outputs, program, machine, fault: None })
     }

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::Result;
-use crate::graph::{Binary, Dataflow, Function, NodeId, Op, Operand, Run, RunIndex, Runs, Source};
-use crate::tensor::DType;
+use crate::graph::{Dataflow, NodeId, Op, Run, RunIndex, Runs, Source, Spread};
 
 /// Past this many elements a copy is left as it is: merged, it could break into as many runs.
 const MOST_ELEMENTS_TO_MERGE: usize = 1 << 18;
@@ -54,47 +53,6 @@ pub(super) fn merge_copies(mut flow: Dataflow) -> Result<Dataflow> {
     Ok(flow.pruned())
 }
 
-/// Moves a sum and then an activation into the product that only they read.
-pub(super) fn fuse_epilogues(mut flow: Dataflow) -> Dataflow {
-    let mut reads = vec![0usize; flow.nodes.len()];
-    flow.nodes.iter_mut().for_each(|node| node.op.for_each_source(|source| reads[source.node.index()] += 1));
-    flow.results().for_each(|result| reads[result.start.node.index()] += 1);
-
-    for position in 0..flow.nodes.len() {
-        let node = &flow.nodes[position];
-        let Op::Map(function, operands) = &node.op else { continue };
-        let open_product = |operand: &Operand| {
-            let (read, count) = (&flow.nodes[operand.source.node.index()], reads[operand.source.node.index()]);
-            match read.op {
-                Op::Product(product) if count == 1 && read.dtype == DType::F32 && read.len == node.len => {
-                    product.activation.is_none().then(|| (product, read.origin.clone()))
-                }
-                _ => None,
-            }
-        };
-        let fused = match (*function, &operands[..]) {
-            _ if operands.iter().any(|operand| operand.is_scalar) => None,
-            (Function::Unary(activation), [operand]) => open_product(operand).map(|mut open| {
-                open.0.activation = Some(activation);
-                open
-            }),
-            (Function::Binary(Binary::Add), [first, second]) => {
-                [(first, second), (second, first)].into_iter().find_map(|(product, bias)| {
-                    let mut open = open_product(product).filter(|open| open.0.bias.is_none())?;
-                    open.0.bias = Some(bias.source);
-                    Some(open)
-                })
-            }
-            _ => None,
-        };
-        if let Some((product, origin)) = fused {
-            let node = &mut flow.nodes[position];
-            (node.op, node.origin) = (Op::Product(product), origin);
-        }
-    }
-    flow.pruned()
-}
-
 /// The nodes that take work, in order and grouped into steps: neighbouring maps of one length share a step.
 pub(super) fn group_steps(flow: &Dataflow) -> Vec<Vec<NodeId>> {
     let mut groups: Vec<Vec<NodeId>> = Vec::new();
@@ -103,9 +61,10 @@ pub(super) fn group_steps(flow: &Dataflow) -> Vec<Vec<NodeId>> {
             (Op::Input | Op::Constant(_) | Op::Part(_), _) => {}
             (Op::Map(_, operands), Some(group)) => {
                 let first = &flow.nodes[group[0].index()];
-                // A scalar must be complete before the pass that spreads it begins.
-                let spreads_own =
-                    operands.iter().any(|operand| operand.is_scalar && group.contains(&operand.source.node));
+                // An operand must be complete before the pass that spreads it begins.
+                let spreads_own = operands
+                    .iter()
+                    .any(|operand| operand.spread != Spread::Elements && group.contains(&operand.source.node));
                 let alike =
                     matches!(first.op, Op::Map(..)) && first.len == node.len && first.origin.node == node.origin.node;
                 if alike && !spreads_own && group.len() < MOST_INSTRUCTIONS {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::graph::{Binary, ForeignCall, Function, Indexing, Origin, Product, Reduction};
+use crate::graph::{
+    Axis, Binary, ForeignCall, Function, Indexing, Layer, LayerKind, Origin, Piece, Product, Reduction, Spread,
+};
 use crate::tensor::DType;
 use crate::warp::Segment;
 
@@ -23,6 +25,25 @@ pub(crate) struct Plan {
     /// What the arena holds at first, by offset. The rest is zero.
     pub initial: Vec<(usize, Bytes)>,
     pub layout: Layout,
+    /// The most bytes that the arena may take, with what a backend adds to it.
+    pub arena_limit: usize,
+}
+
+impl Plan {
+    /// Those of its products, convolutions and attention.
+    pub fn multiplications(&self) -> usize {
+        let of = |step: &Step| match step {
+            Step::Product { product, .. } => product.batch * product.rows * product.depth * product.columns,
+            Step::Layer { layer: Layer { kind: LayerKind::Convolution(it), .. }, .. } => {
+                it.input.places().iter().product::<usize>() * it.weights.len()
+            }
+            Step::Layer { layer: Layer { kind: LayerKind::Attention(it), .. }, .. } => {
+                (2 * it.key[2].len).saturating_mul(Axis::count(&it.query))
+            }
+            _ => 0,
+        };
+        self.steps.iter().map(of).fold(0, usize::saturating_add)
+    }
 }
 
 /// The byte ranges of the arena that matter outside a tick.
@@ -53,10 +74,21 @@ pub(crate) enum Place {
     Constant { index: usize, offset: usize },
 }
 
+impl Place {
+    pub fn advanced(self, bytes: isize) -> Self {
+        let advance = |offset: usize| offset.checked_add_signed(bytes).expect("a place stays in its block");
+        match self {
+            Self::Arena(offset) => Self::Arena(advance(offset)),
+            Self::Constant { index, offset } => Self::Constant { index, offset: advance(offset) },
+        }
+    }
+}
+
 /// What a step writes never overlaps what it reads.
 #[derive(Debug)]
 pub(crate) enum Step {
     Copy(Copy),
+    Rearrange(Rearrange),
     Indexed(Indexed),
     Map(Map),
     /// `dtype` is that of the elements that are read.
@@ -67,8 +99,12 @@ pub(crate) enum Step {
         to: usize,
     },
     Product {
-        product: Product<Place>,
+        product: Box<Product<Place>>,
         dtype: DType,
+        to: usize,
+    },
+    Layer {
+        layer: Layer<Place>,
         to: usize,
     },
     Warp {
@@ -92,6 +128,15 @@ pub(crate) struct CopyRun {
     /// In elements.
     pub stride: i32,
     pub len: u32,
+}
+
+/// Fills `len` elements from pieces.
+#[derive(Debug)]
+pub(crate) struct Rearrange {
+    pub element_size: usize,
+    pub len: usize,
+    pub pieces: Vec<Piece<Place>>,
+    pub to: usize,
 }
 
 /// A gather from `data`; or, with `updates`, a copy of `data` that they are scattered into.
@@ -123,9 +168,7 @@ pub(crate) struct Instruction {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Argument {
-    Elements(Place),
-    /// One element for all.
-    Scalar(Place),
+    Stored(Place, Spread),
     /// The result of an earlier instruction.
     Result(usize),
 }

@@ -8,7 +8,8 @@ use crate::tensor::{DType, Scalar, with_scalar};
 
 /// A float matches when `|got - want| <= atol + rtol * |want|`. Integers and booleans match exactly.
 ///
-/// Both numbers default to 1e-4; to 2e-3 for an output that is computed in float16, and 2e-2 in bfloat16.
+/// Both numbers default to 1e-4; to 2e-3 for an output that is computed in float16, to 2e-2 in bfloat16, and
+/// to 5e-3 with [`WeightType::Int16`](crate::WeightType::Int16).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tolerance {
     /// The relative tolerance.
@@ -32,6 +33,7 @@ impl Tolerance {
     fn admits(self, dtype: DType, got: f64, want: f64) -> bool {
         let default = match dtype {
             DType::F16 => 2e-3,
+            DType::I16 => 5e-3,
             DType::BF16 => 2e-2,
             _ => 1e-4,
         };

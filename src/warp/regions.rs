@@ -11,7 +11,7 @@ use crate::error::{Result, ensure, error};
 const ALIGNMENT: usize = 64;
 
 /// The most that regions stored as a size alone may take together. The others are as large as the file.
-const MAX_UNSTORED_BYTES: u64 = crate::limits::ARENA_BYTES as u64;
+const MAX_UNSTORED_BYTES: u64 = crate::limits::TABLE_BYTES as u64;
 
 #[derive(Debug, Default)]
 pub(super) struct Regions {

@@ -50,7 +50,7 @@ OTHER = {
     "unknown_attribute": "(float[2] x) => (float[2] y) { y = Relu<ceiling=6.0>(x) }",
     "recursive": """(float[2] x) => (float[2] y) { y = local.Again(x) }
         <domain: "local", opset_import: ["local" : 1]> Again(x) => (y) { y = local.Again(x) }""",
-    "vast_tick": """(float[1] x) => (float[?] y) <int64[1] size = {100000000}> { y = Expand(x, size) }""",
+    "vast_tick": """(float[1] x) => (float[?] y) <int64[1] size = {268435456}> { y = Expand(x, size) }""",
     "long_recurrence": """(float[300000,1,1] x) => (float[?,1,1,1] y) <float[1,1,1] w = {1}> {
         y = RNN<hidden_size=1>(x, w, w) }""",
     "lookup": """(int64[1] i, int64[1] d) => (float[1] y, int64[1] q) <float[3] table = {10, 20, 30}> {

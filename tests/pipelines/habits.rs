@@ -13,7 +13,8 @@ fn habit(name: &str) -> Option<PathBuf> {
 #[test]
 fn unusual_models_run_natively() {
     let names = "torchscript_history torchscript_lstm torchscript_mlp torchscript_traced sampling_normal \
-                 sampling_multinomial ort_fused counted_loop fp16_float_ports lp_norm_zero";
+                 sampling_multinomial ort_fused counted_loop fp16_float_ports lp_norm_zero bicubic_depth int8_static \
+                 int8_dynamic";
     for name in names.split(' ') {
         let Some(folder) = habit(name) else { return };
         allocations::assert_none_in_ticks(&assert_verifies(&native(), &folder), &folder.join("trace.safetensors"));

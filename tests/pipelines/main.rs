@@ -10,6 +10,7 @@ mod damage;
 mod descriptions;
 mod fallback;
 mod habits;
+mod layers;
 mod models;
 mod recipes;
 

@@ -57,7 +57,7 @@ fn what_is_not_understood_is_refused_by_name() {
         ("varying_output", Status::Unsupported, &["NonZero", "depends on the inputs"]),
         ("varying_input", Status::Unsupported, &["'x'", "'steps'", "fixed shapes"]),
         ("recursive", Status::LimitExceeded, &["call themselves"]),
-        ("vast_tick", Status::LimitExceeded, &["256 MiB of working memory"]),
+        ("vast_tick", Status::LimitExceeded, &["1025 MiB of working memory", "--arena-limit"]),
         ("long_recurrence", Status::LimitExceeded, &["500000"]),
     ] {
         let Some(result) = load(native(), name) else { return };

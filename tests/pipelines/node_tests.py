@@ -14,8 +14,14 @@ import onnx
 SUPPORTED = {"bool", "float16", "bfloat16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-# Their outputs are one draw of random numbers; or NaN for a norm of zero, where ONNX has since defined zeros.
-NOT_BINDING = ("test_bernoulli", "test_l2normalization_axis_0")
+# Their outputs are one draw of random numbers; or NaN for a norm of zero, where ONNX has since defined zeros; or
+# int8 that wraps, where the specification saturates.
+NOT_BINDING = (
+    "test_bernoulli",
+    "test_l2normalization_axis_0",
+    "test_qlinearmatmul_2D_int8",
+    "test_qlinearmatmul_3D_int8",
+)
 
 
 def read(data: Path, side: str, declared) -> dict[str, np.ndarray] | None:

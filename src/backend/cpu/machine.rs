@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::copy::OutOfRange;
+use super::indexed::OutOfRange;
 use super::memory::{Block, Frame};
-use super::program::{Program, Step};
+use super::program::{Action, Program, Step};
+use super::workers::Workers;
 use crate::error::{Message, Result, Status};
-use crate::float_mode::SavedMode;
+use crate::float_mode::{FloatMode, SavedMode};
 use crate::plan::Foreign;
 
 /// Runs a foreign call on the arena that it was bound to.
@@ -31,6 +32,7 @@ pub(crate) struct Failure {
 pub(crate) struct Machine {
     // Declared first, so that they are dropped before the arena.
     runners: Vec<Box<dyn ForeignRunner>>,
+    workers: Option<Workers>,
     arena: Block,
     program: Arc<Program>,
 }
@@ -43,7 +45,9 @@ impl Machine {
             arena[*offset..][..data.len()].copy_from_slice(data);
         }
         let runners = program.foreign.iter().enumerate().map(|(index, call)| bind(index, call, arena.base_mut()));
-        Ok(Self { runners: runners.collect::<Result<_>>()?, arena, program })
+        let runners = runners.collect::<Result<_>>()?;
+        let workers = (program.threads.count > 1).then(|| Workers::start(&program.threads)).transpose()?;
+        Ok(Self { runners, workers, arena, program })
     }
 
     #[inline]
@@ -72,53 +76,73 @@ impl Machine {
         self.run_observed(log, message, |_| ())
     }
 
-    /// [`Self::run`], calling `after_step` with the index of each step that is done.
+    /// [`Self::run`], calling `after_step` with a step's position in the plan after each of its parts.
     pub fn run_observed(
+        &mut self,
+        log: &mut dyn FnMut(fmt::Arguments<'_>),
+        message: &mut Message,
+        after_step: impl FnMut(usize),
+    ) -> Result<(), Failure> {
+        let outcome = self.run_steps(log, message, after_step);
+        if let Some(workers) = &self.workers {
+            workers.rest();
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    fn run_steps(
         &mut self,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
         message: &mut Message,
         mut after_step: impl FnMut(usize),
     ) -> Result<(), Failure> {
         let program = &*self.program;
-        let frame = Frame { arena: self.arena.base_mut(), weights: program.weights.base() };
+        let frame = &Frame::new(&mut self.arena, &program.weights, &program.scratch);
         let caller_mode = SavedMode::new();
-        for (index, (mode, step)) in program.steps.iter().enumerate() {
+        for (index, Step { label, mode, action }) in program.steps.iter().enumerate() {
             if let Some(mode) = *mode {
                 caller_mode.switch_to(mode);
             }
-            let mut fail = |cause: fmt::Arguments<'_>| explain(program, index, cause, message);
-            let mut check = |computed: bool| match computed {
-                true => Ok(()),
-                false => Err(fail(format_args!("an integer was divided by zero; check the inputs"))),
-            };
-            // SAFETY: the steps were linked for this program's weights, and for an arena of `machine_bytes`.
-            // A segment's memory and the scratch memory are separate ranges of that arena.
+            let mut fail = |cause: fmt::Arguments<'_>| explain(program, *label as usize, cause, message);
+            // SAFETY: the steps were linked for this program's weights, and for a block of `machine_bytes`.
+            // A segment's memory and each thread's scratch memory are separate ranges of that block.
             let outcome = unsafe {
-                match step {
-                    Step::Copy(copy) => check(copy.run(frame)),
-                    Step::Product(product) => check(product.run(frame)),
-                    Step::Reduce(reducer) => check(reducer.run(frame)),
-                    Step::Map(map) => check(map.run(frame)),
-                    Step::Indexed(indexed) => indexed.run(frame).map_err(|OutOfRange(index, len)| {
+                match action {
+                    Action::Pass(pass) => {
+                        let computed = match &mut self.workers {
+                            Some(workers) if pass.is_shared() => {
+                                let task =
+                                    |thread, task| pass.run(&frame.of_thread(thread, &program.scratch), Some(task));
+                                workers.share(pass.tasks(), FloatMode::FlushToZero, &task)
+                            }
+                            _ => pass.run(frame, None),
+                        };
+                        if computed {
+                            Ok(())
+                        } else {
+                            Err(fail(format_args!("an integer was divided by zero; check the inputs")))
+                        }
+                    }
+                    Action::Indexed(indexed) => indexed.run(frame).map_err(|OutOfRange(index, len)| {
                         fail(format_args!("index {index} is outside an axis of length {len}; check the inputs"))
                     }),
-                    Step::Foreign(call) => self.runners[*call].run().map_err(|error| fail(format_args!("{error}"))),
-                    Step::Warp { segment, operation } => {
-                        let part = |range: Range<usize>| {
-                            std::slice::from_raw_parts_mut(frame.arena.add(range.start), range.len())
+                    Action::Foreign(call) => self.runners[*call].run().map_err(|error| fail(format_args!("{error}"))),
+                    Action::Warp { segment, operation } => {
+                        let part = |range: &Range<usize>| {
+                            std::slice::from_raw_parts_mut(frame.arena().add(range.start), range.len())
                         };
-                        let memory = part(program.layout.segments[*segment].clone());
-                        let scratch = part(program.layout.bytes..program.machine_bytes());
+                        let (memory, scratch) = (part(&program.layout.segments[*segment]), part(&program.scratch));
                         program.segments[*segment].run(*operation, memory, scratch, log, message)
                     }
                 }
             };
             if let Err(status) = outcome {
                 let segments_changed =
-                    program.steps[..=index].iter().any(|(_, step)| matches!(step, Step::Warp { .. }));
+                    program.steps[..=index].iter().any(|step| matches!(step.action, Action::Warp { .. }));
                 return Err(Failure { status, segments_changed });
             }
-            after_step(index);
+            after_step(*label as usize);
         }
         Ok(())
     }

@@ -1,112 +1,151 @@
 //! Fused elementwise maps: a short list of kernels, run over one cache-sized chunk after another.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use pulp::Simd;
-
-use super::isa::{Entry, Isa, Kernel, load, portable, store};
+use super::isa::{Entry, Isa, Kernel, portable};
 use super::memory::{Address, Frame, Linker};
+use super::pass::Pass;
+use super::repeat;
 use super::scalar_math::{Number, with_number};
-use super::vector_math::{self as vector, BinaryVector, UnaryVector};
-use crate::graph::{Binary, Function, Unary};
+use super::vector::{VECTOR_BYTES, Vector, load, store};
+use super::vector_math::{self as vector, BinaryVector, UnaryVector, with_unary_vector};
+use crate::graph::{Binary, Function, Spread};
 use crate::plan::{self, ALIGNMENT, Argument};
 use crate::tensor::{Bool, DType, Scalar, with_scalar};
 
-/// The elements of one pass. A full map's intermediate results then fit the first-level cache.
+/// About the elements of a chunk. A full map's intermediate results then fit the first-level cache.
 const CHUNK: usize = 512;
+/// A chunk is whole vectors of f32.
+const CHUNK_UNIT: usize = VECTOR_BYTES / size_of::<f32>();
 
-pub(super) struct Map {
-    /// Each chunk's instructions, one chunk after another.
-    calls: Vec<Call>,
+/// An item is a chunk.
+struct Map {
+    len: usize,
+    chunk: usize,
+    /// The operands that are written out for each chunk; or only once, where all chunks see the same.
+    repeats: Vec<(Entry<repeat::Arguments>, repeat::Arguments)>,
+    calls: Vec<(Entry<Arguments>, Arguments)>,
 }
 
-/// One function over adjacent elements.
-pub(super) struct Call {
-    entry: Entry<Arguments>,
-    arguments: Arguments,
-}
-
-/// Every operand has `len` elements, or one if it is a scalar. Past them, the rest of a vector is readable,
-/// and for `to` writable. `to` may be the first operand, and overlaps nothing else.
+/// One function, whose items are elements. Past the last, the rest of a vector is readable, and for `to` writable.
+/// `to` overlaps no operand.
 struct Arguments {
     function: Function,
-    len: usize,
-    to: Address,
-    operands: [Address; 3],
-    is_scalar: [bool; 3],
+    to: Operand,
+    operands: [Operand; 3],
 }
 
-impl Map {
-    pub fn new(map: &plan::Map, isa: Isa, linker: &mut Linker) -> Self {
-        let temporary_bytes = (map.len.min(CHUNK) * size_of::<f64>()).next_multiple_of(ALIGNMENT);
-        let mut calls: Vec<Call> = Vec::new();
-        for start in (0..map.len).step_by(CHUNK) {
-            let (first, len) = (calls.len(), CHUNK.min(map.len - start));
-            for (position, instruction) in map.instructions.iter().enumerate() {
-                let size = instruction.dtype.size();
-                let to = match instruction.to {
-                    Some(to) => linker.arena(to, (map.len * size).next_multiple_of(ALIGNMENT)).advanced(start * size),
-                    None => linker.scratch(position * temporary_bytes, temporary_bytes),
-                };
-                let (mut operands, mut is_scalar) = ([Address::default(); 3], [false; 3]);
-                for (nth, &(argument, dtype)) in instruction.arguments.iter().enumerate() {
-                    is_scalar[nth] = matches!(argument, Argument::Scalar(_));
-                    operands[nth] = match argument {
-                        Argument::Elements(at) => {
-                            linker.read(at, map.len * dtype.size()).advanced(start * dtype.size())
-                        }
-                        Argument::Scalar(at) => linker.read(at, dtype.size()),
-                        Argument::Result(earlier) => calls[first + earlier].arguments.to,
-                    };
-                }
-                let function = instruction.function;
-                let entry = entry(function, instruction.arguments[0].1, instruction.dtype, isa);
-                calls.push(Call { entry, arguments: Arguments { function, len, to, operands, is_scalar } });
+#[derive(Clone, Copy, Default)]
+struct Operand {
+    at: Address,
+    /// Whether it holds every element of the map, and not only those of the chunk.
+    is_whole: bool,
+    is_scalar: bool,
+}
+
+impl Operand {
+    #[inline(always)]
+    fn first<T>(self, frame: &Frame, elements: &Range<usize>) -> *mut T {
+        frame.at::<T>(self.at).wrapping_add(if self.is_whole { elements.start } else { 0 })
+    }
+}
+
+/// A length that every short cycle of the operands divides, if there is one.
+fn chunk_len(map: &plan::Map) -> usize {
+    let cycles = map.instructions.iter().flat_map(|it| &it.arguments).filter_map(|argument| match argument.0 {
+        Argument::Stored(_, Spread::Cycle { repeat, period }) => Some(repeat as usize * period as usize),
+        _ => None,
+    });
+    let common =
+        |unit: usize, cycle: usize| (unit..=2 * CHUNK).step_by(unit).find(|len| len % cycle == 0).unwrap_or(unit);
+    let unit = cycles.fold(CHUNK_UNIT, common);
+    unit * (CHUNK / unit).max(1)
+}
+
+pub(super) fn pass(map: &plan::Map, linker: &mut Linker) -> Pass {
+    let mut linked = Map { len: map.len, chunk: chunk_len(map), repeats: Vec::new(), calls: Vec::new() };
+    let (mut scratch_bytes, chunk) = (0, map.len.min(linked.chunk));
+    let mut for_chunk = |dtype: DType, linker: &mut Linker| {
+        let bytes = (chunk * dtype.size()).next_multiple_of(ALIGNMENT) + VECTOR_BYTES;
+        scratch_bytes += bytes;
+        Operand { at: linker.scratch(scratch_bytes - bytes, bytes), ..Operand::default() }
+    };
+    for instruction in &map.instructions {
+        let to = match instruction.to {
+            Some(to) => {
+                let at = linker.arena(to, (map.len * instruction.dtype.size()).next_multiple_of(ALIGNMENT));
+                Operand { at, is_whole: true, is_scalar: false }
             }
+            None => for_chunk(instruction.dtype, linker),
+        };
+        let mut operands = [Operand::default(); 3];
+        for (operand, &(argument, dtype)) in operands.iter_mut().zip(&instruction.arguments) {
+            *operand = match argument {
+                Argument::Result(earlier) => linked.calls[earlier].1.to,
+                Argument::Stored(place, Spread::Cycle { repeat, period }) => {
+                    let (repeat, period, to) = (repeat as usize, period as usize, for_chunk(dtype, linker));
+                    let arguments = repeat::Arguments {
+                        from: linker.read(place, period * dtype.size()),
+                        repeat,
+                        period,
+                        to: to.at,
+                    };
+                    linked.repeats.push((repeat::entry(dtype.size(), linker.isa), arguments));
+                    to
+                }
+                Argument::Stored(place, spread) => {
+                    let at = linker.read(place, spread.operand_len(map.len) * dtype.size());
+                    Operand { at, is_whole: spread == Spread::Elements, is_scalar: spread == Spread::Scalar }
+                }
+            };
         }
-        Self { calls }
+        let function = instruction.function;
+        let entry = entry(function, instruction.arguments[0].1, instruction.dtype, linker.isa);
+        linked.calls.push((entry, Arguments { function, to, operands }));
     }
-
-    /// Returns false if an integer was divided by zero.
-    ///
-    /// # Safety
-    /// `frame` holds the blocks that the map was linked for.
-    #[inline]
-    pub unsafe fn run(&self, frame: Frame) -> bool {
-        // SAFETY: the caller's promise.
-        self.calls.iter().all(|call| unsafe { call.run(frame) })
-    }
+    let (chunks, cycles) = (map.len.div_ceil(linked.chunk), map.len * (2 + map.instructions.len()) / 8);
+    Pass::with_entry(portable::<Map>, linked, chunks, cycles)
 }
 
-impl Call {
-    /// An activation over `len` f32 in place. The rest of their last vector is overwritten too.
-    pub fn activation(op: Unary, at: Address, len: usize, isa: Isa) -> Self {
-        let function = Function::Unary(op);
-        let arguments = Arguments { function, len, to: at, operands: [at; 3], is_scalar: [false; 3] };
-        Self { entry: entry(function, DType::F32, DType::F32, isa), arguments }
-    }
+impl Kernel for Map {
+    type Arguments = Self;
 
-    /// # Safety
-    /// `frame` holds the blocks that the call was linked for.
-    #[inline]
-    pub unsafe fn run(&self, frame: Frame) -> bool {
-        // SAFETY: the linker checked every range, and `entry` was chosen for the operands' types.
-        unsafe { (self.entry)(&self.arguments, frame) }
+    #[inline(always)]
+    unsafe fn run<S: Vector>(_: S, map: &Self, frame: &Frame, chunks: Range<usize>) -> bool {
+        let first = chunks.start;
+        chunks.into_iter().all(|chunk| {
+            let elements = chunk * map.chunk..map.len.min((chunk + 1) * map.chunk);
+            // SAFETY: the linker checked every range, and each entry was chosen for its operands' types.
+            unsafe {
+                for (entry, arguments) in &map.repeats {
+                    if chunk == first
+                        || !(map.chunk as u32).is_multiple_of((arguments.repeat * arguments.period) as u32)
+                    {
+                        entry(arguments, frame, elements.clone());
+                    }
+                }
+                map.calls.iter().all(|(entry, arguments)| entry(arguments, frame, elements.clone()))
+            }
+        })
     }
 }
 
 /// The kernel of a function whose first argument is a `from` and whose result is a `to`.
 fn entry(function: Function, from: DType, to: DType, isa: Isa) -> Entry<Arguments> {
-    macro_rules! vectorised {
-        ($variant:ident, $kernel:ident: $($op:ident)*) => {
-            match function {
-                $(Function::$variant($variant::$op) if from == DType::F32 => return isa.entry::<$kernel<vector::$op>>(),)*
+    macro_rules! of_vectors {
+        ($op:ident: $($name:ident)*) => {
+            match $op {
+                $(Binary::$name => return isa.entry::<OfVectors<vector::$name>>(),)*
                 _ => {}
             }
         };
     }
-    vectorised!(Unary, OfVector: Neg Abs Sqrt Relu Exp Elu Sigmoid Silu Tanh Erf Gelu Softplus);
-    vectorised!(Binary, OfVectors: Add Sub Mul Div Min Max);
+    match (function, from) {
+        (Function::Unary(op), DType::F32) => with_unary_vector!(op, F => return isa.entry::<OfVector<F>>(), else {}),
+        (Function::Binary(op), DType::F32) => of_vectors!(op: Add Sub Mul Div Min Max),
+        _ => {}
+    }
     match function {
         Function::Cast if to == DType::F32 => with_scalar!(from, From => isa.entry::<Cast<From, f32>>()),
         Function::Cast => with_scalar!(from, From => with_scalar!(to, To => portable::<Cast<From, To>>)),
@@ -122,12 +161,12 @@ fn entry(function: Function, from: DType, to: DType, isa: Isa) -> Entry<Argument
 
 impl Arguments {
     /// # Safety
-    /// The operand holds `T`, and `index` is below `len`.
+    /// The operand holds `T`, and `index` counts from the first of the elements.
     #[inline(always)]
-    unsafe fn element<T>(&self, frame: Frame, operand: usize, index: usize) -> T {
-        let index = if self.is_scalar[operand] { 0 } else { index };
+    unsafe fn element<T>(&self, frame: &Frame, elements: &Range<usize>, operand: usize, index: usize) -> T {
+        let operand = self.operands[operand];
         // SAFETY: the caller's promise.
-        unsafe { frame.at::<T>(self.operands[operand]).add(index).read() }
+        unsafe { operand.first::<T>(frame, elements).add(if operand.is_scalar { 0 } else { index }).read() }
     }
 }
 
@@ -138,9 +177,10 @@ impl<F: UnaryVector> Kernel for OfVector<F> {
     type Arguments = Arguments;
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(simd: S, arguments: &Arguments, frame: Frame) -> bool {
-        let (from, to) = (frame.at::<f32>(arguments.operands[0]), frame.at::<f32>(arguments.to));
-        for index in (0..arguments.len).step_by(S::F32_LANES) {
+    unsafe fn run<S: Vector>(simd: S, arguments: &Arguments, frame: &Frame, elements: Range<usize>) -> bool {
+        let (from, to) =
+            (arguments.operands[0].first::<f32>(frame, &elements), arguments.to.first::<f32>(frame, &elements));
+        for index in (0..elements.len()).step_by(S::F32_LANES) {
             // SAFETY: whole vectors, as `Arguments` allows.
             unsafe { store::<S>(to.add(index), F::apply(simd, load::<S>(from.add(index)))) };
         }
@@ -154,17 +194,18 @@ impl<F: BinaryVector> Kernel for OfVectors<F> {
     type Arguments = Arguments;
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(simd: S, arguments: &Arguments, frame: Frame) -> bool {
-        let [a, b, to] = [arguments.operands[0], arguments.operands[1], arguments.to].map(|at| frame.at::<f32>(at));
-        let indices = (0..arguments.len).step_by(S::F32_LANES);
+    unsafe fn run<S: Vector>(simd: S, arguments: &Arguments, frame: &Frame, elements: Range<usize>) -> bool {
+        let [a, b, to] =
+            [arguments.operands[0], arguments.operands[1], arguments.to].map(|it| it.first::<f32>(frame, &elements));
+        let indices = (0..elements.len()).step_by(S::F32_LANES);
         // SAFETY: whole vectors, as `Arguments` allows; of a scalar, only its one element.
         unsafe {
-            if arguments.is_scalar[1] {
+            if arguments.operands[1].is_scalar {
                 let b = simd.splat_f32s(*b);
                 for index in indices {
                     store::<S>(to.add(index), F::apply(simd, load::<S>(a.add(index)), b));
                 }
-            } else if arguments.is_scalar[0] {
+            } else if arguments.operands[0].is_scalar {
                 let a = simd.splat_f32s(*a);
                 for index in indices {
                     store::<S>(to.add(index), F::apply(simd, a, load::<S>(b.add(index))));
@@ -184,12 +225,12 @@ struct OfNumbers<T>(PhantomData<T>);
 impl<T: Number> Kernel for OfNumbers<T> {
     type Arguments = Arguments;
 
-    unsafe fn run<S: Simd>(_: S, arguments: &Arguments, frame: Frame) -> bool {
-        let to = frame.at::<T>(arguments.to);
-        for index in 0..arguments.len {
+    unsafe fn run<S: Vector>(_: S, arguments: &Arguments, frame: &Frame, elements: Range<usize>) -> bool {
+        let to = arguments.to.first::<T>(frame, &elements);
+        for index in 0..elements.len() {
             // SAFETY: the operands hold `T`, and so does the result, except that a comparison's holds bytes.
             unsafe {
-                let operand = |nth| arguments.element::<T>(frame, nth, index);
+                let operand = |nth| arguments.element::<T>(frame, &elements, nth, index);
                 match arguments.function {
                     Function::Unary(op) => *to.add(index) = T::unary(op, operand(0)),
                     Function::Binary(op) => match T::binary(op, operand(0), operand(1)) {
@@ -197,7 +238,8 @@ impl<T: Number> Kernel for OfNumbers<T> {
                         None => return false,
                     },
                     Function::Compare(op) => {
-                        *to.cast::<u8>().add(index) = T::compare(op, operand(0), operand(1)).into()
+                        *arguments.to.first::<u8>(frame, &elements).add(index) =
+                            T::compare(op, operand(0), operand(1)).into()
                     }
                     Function::Select | Function::Cast => {}
                 }
@@ -212,13 +254,13 @@ struct Select<T>(PhantomData<T>);
 impl<T: Scalar> Kernel for Select<T> {
     type Arguments = Arguments;
 
-    unsafe fn run<S: Simd>(_: S, arguments: &Arguments, frame: Frame) -> bool {
-        for index in 0..arguments.len {
+    unsafe fn run<S: Vector>(_: S, arguments: &Arguments, frame: &Frame, elements: Range<usize>) -> bool {
+        for index in 0..elements.len() {
             // SAFETY: the first operand holds booleans, and the others and the result elements of this size.
             unsafe {
-                let chosen = arguments.element::<Bool>(frame, 0, index).0 != 0;
-                let choices = [1, 2].map(|nth| arguments.element::<T>(frame, nth, index));
-                *frame.at::<T>(arguments.to).add(index) =
+                let chosen = arguments.element::<Bool>(frame, &elements, 0, index).0 != 0;
+                let choices = [1, 2].map(|nth| arguments.element::<T>(frame, &elements, nth, index));
+                *arguments.to.first::<T>(frame, &elements).add(index) =
                     std::hint::select_unpredictable(chosen, choices[0], choices[1]);
             }
         }
@@ -232,9 +274,10 @@ impl<From: Scalar, To: Scalar> Kernel for Cast<From, To> {
     type Arguments = Arguments;
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(_: S, arguments: &Arguments, frame: Frame) -> bool {
-        let (from, to) = (frame.at::<From>(arguments.operands[0]), frame.at::<To>(arguments.to));
-        for index in 0..arguments.len {
+    unsafe fn run<S: Vector>(_: S, arguments: &Arguments, frame: &Frame, elements: Range<usize>) -> bool {
+        let (from, to) =
+            (arguments.operands[0].first::<From>(frame, &elements), arguments.to.first::<To>(frame, &elements));
+        for index in 0..elements.len() {
             // SAFETY: both hold `len` elements of their types.
             unsafe { *to.add(index) = (*from.add(index)).cast() };
         }

@@ -1,21 +1,20 @@
 //! Reductions, running totals and searches along one axis.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use pulp::Simd;
-
-use super::isa::{Entry, Isa, Kernel, load, portable, store};
+use super::isa::{Kernel, portable};
 use super::memory::{Address, Frame, Linker};
+use super::pass::Pass;
 use super::scalar_math::{Number, with_number};
+use super::vector::{Vector, load};
 use super::vector_math::{self as vector, BinaryVector};
 use crate::graph::{Binary, Reduce, Reduction};
 use crate::plan::{ALIGNMENT, Place};
 use crate::tensor::DType;
 
-pub(super) struct Reducer {
-    entry: Entry<Arguments>,
-    arguments: Arguments,
-}
+/// Each step of a fold waits for the last, so several rows, or vectors of columns, take turns.
+const AT_ONCE: usize = 4;
 
 /// `from` holds `[outer, len, inner]` and `to` the result, each with the rest of its last vector.
 struct Arguments {
@@ -24,76 +23,68 @@ struct Arguments {
     to: Address,
 }
 
-impl Reducer {
-    pub fn new(reduction: Reduction, dtype: DType, from: Place, to: usize, isa: Isa, linker: &mut Linker) -> Self {
-        let Reduction { kind, outer, len, inner } = reduction;
-        let entry = match (kind, dtype) {
-            (Reduce::Fold(Binary::Add), DType::F32) => isa.entry::<FoldVectors<vector::Add>>(),
-            (Reduce::Fold(Binary::Max), DType::F32) => isa.entry::<FoldVectors<vector::Max>>(),
-            (Reduce::Fold(Binary::Min), DType::F32) => isa.entry::<FoldVectors<vector::Min>>(),
-            _ => with_number!(dtype, T => portable::<ReduceNumbers<T>>),
-        };
-        let result_bytes = match kind {
-            Reduce::Fold(_) => dtype.size(),
-            Reduce::Scan(_) => len * dtype.size(),
-            Reduce::Position { .. } => size_of::<i64>(),
-        };
-        let from = linker.read(from, outer * len * inner * dtype.size());
-        let to = linker.arena(to, (outer * inner * result_bytes).next_multiple_of(ALIGNMENT));
-        Self { entry, arguments: Arguments { reduction, from, to } }
-    }
-
-    /// # Safety
-    /// `frame` holds the blocks that the step was linked for.
-    #[inline]
-    pub unsafe fn run(&self, frame: Frame) -> bool {
-        // SAFETY: `new` checked both buffers, and chose `entry` for their type.
-        unsafe { (self.entry)(&self.arguments, frame) }
-    }
+pub(super) fn pass(reduction: Reduction, dtype: DType, from: Place, to: usize, linker: &mut Linker) -> Pass {
+    let (Reduction { kind, outer, len, inner }, isa) = (reduction, linker.isa);
+    let result_bytes = match kind {
+        Reduce::Fold(_) => dtype.size(),
+        Reduce::Scan(_) => len * dtype.size(),
+        Reduce::Position { .. } => size_of::<i64>(),
+    };
+    let from = linker.read(from, outer * len * inner * dtype.size());
+    let to = linker.arena(to, (outer * inner * result_bytes).next_multiple_of(ALIGNMENT));
+    let (arguments, elements) = (Arguments { reduction, from, to }, outer * len * inner);
+    let entry = match (kind, dtype) {
+        (Reduce::Fold(Binary::Add), DType::F32) => isa.entry::<FoldVectors<vector::Add>>(),
+        (Reduce::Fold(Binary::Max), DType::F32) => isa.entry::<FoldVectors<vector::Max>>(),
+        (Reduce::Fold(Binary::Min), DType::F32) => isa.entry::<FoldVectors<vector::Min>>(),
+        _ => {
+            let entry = with_number!(dtype, T => portable::<ReduceNumbers<T>>);
+            return Pass::with_entry(entry, arguments, outer * inner, 4 * elements);
+        }
+    };
+    Pass::with_entry(entry, arguments, outer * inner.div_ceil(AT_ONCE * isa.lanes()), 2 * elements / isa.lanes())
 }
 
-/// Each step of a row's fold waits for the last, so several rows take turns.
-const ROWS_AT_ONCE: usize = 4;
-
+/// An item is a row; or a few vectors of columns, where the axis is not the last.
 struct FoldVectors<F>(PhantomData<F>);
 
 impl<F: BinaryVector> Kernel for FoldVectors<F> {
     type Arguments = Arguments;
 
     #[inline(always)]
-    unsafe fn run<S: Simd>(simd: S, arguments: &Arguments, frame: Frame) -> bool {
-        let Reduction { outer, len, inner, .. } = arguments.reduction;
-        let lanes = S::F32_LANES;
+    unsafe fn run<S: Vector>(simd: S, arguments: &Arguments, frame: &Frame, items: Range<usize>) -> bool {
+        let Reduction { len, inner, .. } = arguments.reduction;
+        let (from, to) = (frame.at::<f32>(arguments.from), frame.at::<f32>(arguments.to));
         if inner == 1 {
-            let (from, to) = (frame.at::<f32>(arguments.from), frame.at::<f32>(arguments.to));
-            let grouped = outer - outer % ROWS_AT_ONCE;
+            let grouped = items.end - items.len() % AT_ONCE;
             // SAFETY: each row is one of the `outer`, and has its place in the result.
             unsafe {
-                for row in (0..grouped).step_by(ROWS_AT_ONCE) {
-                    to.add(row).cast::<[f32; ROWS_AT_ONCE]>().write(fold_rows::<S, F, _>(
-                        simd,
-                        from.add(row * len),
-                        len,
-                    ));
+                for row in (items.start..grouped).step_by(AT_ONCE) {
+                    *to.add(row).cast::<[f32; AT_ONCE]>() = fold_rows::<S, F, _>(simd, from.add(row * len), len);
                 }
-                for row in grouped..outer {
+                for row in grouped..items.end {
                     [*to.add(row)] = fold_rows::<S, F, 1>(simd, from.add(row * len), len);
                 }
             }
             return true;
         }
-        for block in 0..outer {
+        let (lanes, slabs) = (S::F32_LANES, inner.div_ceil(AT_ONCE * S::F32_LANES));
+        for item in items {
+            let (block, first) = (item / slabs, item % slabs * AT_ONCE * lanes);
+            // Past the last vector, it is folded again.
+            let columns: [usize; AT_ONCE] =
+                std::array::from_fn(|nth| (first + nth * lanes).min((inner - 1) / lanes * lanes));
             // SAFETY: every load starts inside this block, and every store stays inside its result.
             unsafe {
-                let from = frame.at::<f32>(arguments.from).add(block * len * inner);
-                let to = frame.at::<f32>(arguments.to).add(block * inner);
-                for column in (0..inner).step_by(lanes) {
-                    let total = fold_strided::<S, F>(simd, from.add(column), len, inner);
-                    if column + lanes <= inner {
-                        store::<S>(to.add(column), total);
-                    } else {
-                        simd.partial_store_f32s(std::slice::from_raw_parts_mut(to.add(column), inner - column), total);
+                let from = from.add(block * len * inner);
+                let mut totals = columns.map(|column| load::<S>(from.add(column)));
+                for row in 1..len {
+                    for (total, column) in totals.iter_mut().zip(columns) {
+                        *total = F::apply(simd, *total, load::<S>(from.add(row * inner + column)));
                     }
+                }
+                for (total, column) in totals.into_iter().zip(columns) {
+                    simd.store_first(to.add(block * inner + column), inner - column, total);
                 }
             }
         }
@@ -101,26 +92,14 @@ impl<F: BinaryVector> Kernel for FoldVectors<F> {
     }
 }
 
-/// Folds `count` vectors that lie `stride` elements apart.
-///
-/// # Safety
-/// `count` is not zero, and each of the vectors is readable.
-#[inline(always)]
-unsafe fn fold_strided<S: Simd, F: BinaryVector>(simd: S, from: *const f32, count: usize, stride: usize) -> S::f32s {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut total = load::<S>(from);
-        for nth in 1..count {
-            total = F::apply(simd, total, load::<S>(from.add(nth * stride)));
-        }
-        total
-    }
-}
-
 /// # Safety
 /// `from` leads to `ROWS` rows of `len` elements, at least one.
 #[inline(always)]
-unsafe fn fold_rows<S: Simd, F: BinaryVector, const ROWS: usize>(simd: S, from: *const f32, len: usize) -> [f32; ROWS] {
+unsafe fn fold_rows<S: Vector, F: BinaryVector, const ROWS: usize>(
+    simd: S,
+    from: *const f32,
+    len: usize,
+) -> [f32; ROWS] {
     let lanes = S::F32_LANES;
     let rows: [*const f32; ROWS] = std::array::from_fn(|row| from.wrapping_add(row * len));
     // SAFETY: only whole vectors within each row are loaded.
@@ -157,10 +136,10 @@ struct ReduceNumbers<T>(PhantomData<T>);
 impl<T: Number> Kernel for ReduceNumbers<T> {
     type Arguments = Arguments;
 
-    unsafe fn run<S: Simd>(_: S, arguments: &Arguments, frame: Frame) -> bool {
-        let Reduction { kind, outer, len, inner } = arguments.reduction;
+    unsafe fn run<S: Vector>(_: S, arguments: &Arguments, frame: &Frame, lines: Range<usize>) -> bool {
+        let Reduction { kind, len, inner, .. } = arguments.reduction;
         let (from, to) = (frame.at::<T>(arguments.from), frame.at::<T>(arguments.to));
-        for line in 0..outer * inner {
+        for line in lines {
             let first = line / inner * len * inner + line % inner;
             // SAFETY: `first + nth * inner` is inside the source for every `nth` below `len`, and a scan's result
             // has the source's shape. The other results have one element for each line.

@@ -88,6 +88,8 @@ macro_rules! floats {
                     Unary::Gelu => finite_below * (0.5 * Math::erfc(-x * std::f64::consts::FRAC_1_SQRT_2.cast::<Self>())),
                     Unary::Elu => if x > 0.0 { x } else { Math::expm1(x) },
                     Unary::Softplus => relu + Math::log1p(Math::exp(-x.abs())),
+                    Unary::Mish => finite_below * Math::tanh(relu + Math::log1p(Math::exp(-x.abs()))),
+                    Unary::HardSwish => if x <= -3.0 { 0.0 } else { x * ((x + 3.0) / 6.0).min(1.0) },
                 }
             }
 

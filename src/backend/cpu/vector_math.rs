@@ -1,16 +1,16 @@
 //! Activations and arithmetic on vectors of f32. Each is right for every input: NaN stays NaN, and huge
 //! or infinite numbers give the function's limit.
 
-use pulp::Simd;
+use super::vector::Vector;
 
 /// A function of one vector.
 pub(super) trait UnaryVector {
-    fn apply<S: Simd>(s: S, x: S::f32s) -> S::f32s;
+    fn apply<S: Vector>(s: S, x: S::f32s) -> S::f32s;
 }
 
 /// A function of two vectors.
 pub(super) trait BinaryVector {
-    fn apply<S: Simd>(s: S, a: S::f32s, b: S::f32s) -> S::f32s;
+    fn apply<S: Vector>(s: S, a: S::f32s, b: S::f32s) -> S::f32s;
 }
 
 macro_rules! functions {
@@ -19,7 +19,7 @@ macro_rules! functions {
 
         impl $trait for $name {
             #[inline(always)]
-            fn apply<S: Simd>($s: S, $($argument: S::f32s),+) -> S::f32s {
+            fn apply<S: Vector>($s: S, $($argument: S::f32s),+) -> S::f32s {
                 $body
             }
         }
@@ -31,8 +31,8 @@ functions! { BinaryVector:
     Sub |s, a, b| s.sub_f32s(a, b);
     Mul |s, a, b| s.mul_f32s(a, b);
     Div |s, a, b| s.div_f32s(a, b);
-    Min |s, a, b| s.select_f32s(s.equal_f32s(b, b), s.select_f32s(s.less_than_f32s(b, a), b, a), b);
-    Max |s, a, b| s.select_f32s(s.equal_f32s(b, b), s.select_f32s(s.less_than_f32s(a, b), b, a), b);
+    Min |s, a, b| s.select_f32s(s.equal_f32s(b, b), s.at_most(a, b), b);
+    Max |s, a, b| s.select_f32s(s.equal_f32s(b, b), s.at_least(a, b), b);
 }
 
 functions! { UnaryVector:
@@ -80,14 +80,52 @@ functions! { UnaryVector:
         let series = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
         s.mul_add_e_f32s(ratio, polynomial(s, s.mul_f32s(ratio, ratio), series), at_least(s, x, 0.0))
     };
+    Mish |s, x| {
+        // tanh(ln(1 + p)) = n / (n + 2), with n = p (p + 2).
+        let (power, two) = (exp_of_negative(s, at_most(s, x, 20.0)), s.splat_f32s(2.0));
+        let n = s.mul_f32s(power, s.add_f32s(power, two));
+        s.mul_f32s(at_least(s, x, f32::MIN), s.div_f32s(n, s.add_f32s(n, two)))
+    };
+    HardSwish |s, x| {
+        let x = at_least(s, x, -3.0);
+        s.mul_f32s(x, at_most(s, s.mul_f32s(s.add_f32s(x, s.splat_f32s(3.0)), s.splat_f32s(1.0 / 6.0)), 1.0))
+    };
+    Round |s, x| {
+        // From 2²³ on, every f32 is whole.
+        let (magnitude, whole) = (s.abs_f32s(x), s.splat_f32s(8_388_608.0));
+        let rounded = with_sign_of(s, s.sub_f32s(s.add_f32s(magnitude, whole), whole), x);
+        s.select_f32s(s.less_than_f32s(magnitude, whole), rounded, x)
+    };
+    Floor |s, x| {
+        let nearest = Round::apply(s, x);
+        s.select_f32s(s.less_than_f32s(x, nearest), s.sub_f32s(nearest, s.splat_f32s(1.0)), nearest)
+    };
 }
+
+/// Evaluates `$body` with `$alias` naming the [`UnaryVector`] of a function, or `$otherwise` if it has none.
+macro_rules! with_unary_vector {
+    ($op:expr, $alias:ident => $body:expr, else $otherwise:expr) => {
+        with_unary_vector!(@ $op, $alias, $body, $otherwise,
+            Neg Abs Sqrt Relu Exp Elu Sigmoid Silu Tanh Erf Gelu Softplus Mish HardSwish Round Floor)
+    };
+    (@ $op:expr, $alias:ident, $body:expr, $otherwise:expr, $($name:ident)*) => {
+        match $op {
+            $($crate::graph::Unary::$name => {
+                type $alias = $crate::backend::cpu::vector_math::$name;
+                $body
+            })*
+            _ => $otherwise,
+        }
+    };
+}
+pub(super) use with_unary_vector;
 
 /// Adding this rounds to an integer, and leaves that integer, with an f32 exponent's bias, in the low bits.
 const ROUNDER: f32 = 12_582_912.0 + 127.0;
 
 /// Splits `exp(x)` into `(1 + fraction) × 2ⁿ`, and returns `fraction` and `n + ROUNDER`.
 #[inline(always)]
-fn reduce<S: Simd>(s: S, x: S::f32s) -> (S::f32s, S::f32s) {
+fn reduce<S: Vector>(s: S, x: S::f32s) -> (S::f32s, S::f32s) {
     // ln 2 in two parts, the first short enough for its multiples to be exact.
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
@@ -107,19 +145,20 @@ fn reduce<S: Simd>(s: S, x: S::f32s) -> (S::f32s, S::f32s) {
 
 /// 2ⁿ from `n + ROUNDER`; zero for an `n` of -127.
 #[inline(always)]
-fn power_of_two<S: Simd>(s: S, exponent: S::f32s) -> S::f32s {
+fn power_of_two<S: Vector>(s: S, exponent: S::f32s) -> S::f32s {
     s.transmute_f32s_u32s(s.wrapping_dyn_shl_u32s(s.transmute_u32s_f32s(exponent), s.splat_u32s(23)))
 }
 
+/// It is right up to 88, too.
 #[inline(always)]
-fn exp_of_negative<S: Simd>(s: S, x: S::f32s) -> S::f32s {
+pub(super) fn exp_of_negative<S: Vector>(s: S, x: S::f32s) -> S::f32s {
     let (fraction, exponent) = reduce(s, at_least(s, x, -88.0));
     let power = power_of_two(s, exponent);
     s.mul_add_e_f32s(fraction, power, power)
 }
 
 #[inline(always)]
-fn expm1_of_negative<S: Simd>(s: S, x: S::f32s) -> S::f32s {
+fn expm1_of_negative<S: Vector>(s: S, x: S::f32s) -> S::f32s {
     let (fraction, exponent) = reduce(s, at_least(s, x, -88.0));
     let power = power_of_two(s, exponent);
     s.mul_add_e_f32s(fraction, power, s.sub_f32s(power, s.splat_f32s(1.0)))
@@ -127,7 +166,7 @@ fn expm1_of_negative<S: Simd>(s: S, x: S::f32s) -> S::f32s {
 
 /// Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
 #[inline(always)]
-fn erfc_of_positive<S: Simd>(s: S, x: S::f32s) -> S::f32s {
+fn erfc_of_positive<S: Vector>(s: S, x: S::f32s) -> S::f32s {
     let t = s.div_f32s(s.splat_f32s(1.0), polynomial(s, x, [1.0, 0.327_591_1]));
     let series = polynomial(s, t, [0.254_829_6, -0.284_496_74, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
     s.mul_f32s(s.mul_f32s(series, t), exp_of_negative(s, s.neg_f32s(s.mul_f32s(x, x))))
@@ -135,7 +174,7 @@ fn erfc_of_positive<S: Simd>(s: S, x: S::f32s) -> S::f32s {
 
 /// The coefficients start with the constant one.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(s: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
+fn polynomial<S: Vector, const N: usize>(s: S, x: S::f32s, coefficients: [f32; N]) -> S::f32s {
     let mut sum = s.splat_f32s(coefficients[N - 1]);
     for &coefficient in coefficients[..N - 1].iter().rev() {
         sum = s.mul_add_e_f32s(sum, x, s.splat_f32s(coefficient));
@@ -143,28 +182,27 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::f32s, coefficients: [f32; N])
     sum
 }
 
-// The instruction sets' own minimum and maximum disagree about NaN; a comparison keeps it everywhere.
 #[inline(always)]
-fn at_least<S: Simd>(s: S, x: S::f32s, bound: f32) -> S::f32s {
-    s.select_f32s(s.less_than_f32s(x, s.splat_f32s(bound)), s.splat_f32s(bound), x)
+fn at_least<S: Vector>(s: S, x: S::f32s, bound: f32) -> S::f32s {
+    s.at_least(x, s.splat_f32s(bound))
 }
 
 #[inline(always)]
-fn at_most<S: Simd>(s: S, x: S::f32s, bound: f32) -> S::f32s {
-    s.select_f32s(s.less_than_f32s(s.splat_f32s(bound), x), s.splat_f32s(bound), x)
+fn at_most<S: Vector>(s: S, x: S::f32s, bound: f32) -> S::f32s {
+    s.at_most(x, s.splat_f32s(bound))
 }
 
 #[inline(always)]
-fn is_negative<S: Simd>(s: S, x: S::f32s) -> S::m32s {
+fn is_negative<S: Vector>(s: S, x: S::f32s) -> S::m32s {
     s.less_than_f32s(x, s.splat_f32s(0.0))
 }
 
 #[inline(always)]
-fn minus_abs<S: Simd>(s: S, x: S::f32s) -> S::f32s {
+fn minus_abs<S: Vector>(s: S, x: S::f32s) -> S::f32s {
     s.or_f32s(x, s.splat_f32s(-0.0))
 }
 
 #[inline(always)]
-fn with_sign_of<S: Simd>(s: S, magnitude: S::f32s, sign: S::f32s) -> S::f32s {
+fn with_sign_of<S: Vector>(s: S, magnitude: S::f32s, sign: S::f32s) -> S::f32s {
     s.or_f32s(s.abs_f32s(magnitude), s.and_f32s(sign, s.splat_f32s(-0.0)))
 }

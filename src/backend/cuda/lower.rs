@@ -8,7 +8,7 @@ use super::Gpu;
 use super::records::{self as record, Address, BLOCK_THREADS, Kind, Operand, Run, Step};
 use super::work::{Weights, Work};
 use crate::error::{Result, ensure};
-use crate::graph::{Function, Matrix, Product, Reduce, Reduction};
+use crate::graph::{self, Axis, Function, Piece, Product, Reduce, Reduction, Right, Spread};
 use crate::limits;
 use crate::plan::{self, Argument, Place};
 use crate::tensor::DType;
@@ -24,13 +24,15 @@ pub(super) struct Lowering<'a> {
     pub weights: Weights<'a>,
     /// The position in the plan of the step at hand.
     pub label: u32,
-    packed: HashMap<(Matrix<Place>, [usize; 3]), Address>,
+    packed: HashMap<graph::Weights, Address>,
+    /// The bytes of the constants that those were made from.
+    source_bytes: usize,
     listed_elements: usize,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(gpu: &'a Gpu, weights: Weights<'a>) -> Self {
-        Self { gpu, weights, label: 0, packed: HashMap::new(), listed_elements: 0 }
+        Self { gpu, weights, label: 0, packed: HashMap::new(), source_bytes: 0, listed_elements: 0 }
     }
 
     pub fn record(&self, kind: Kind, body: &impl Pod) -> Step {
@@ -86,6 +88,24 @@ impl<'a> Lowering<'a> {
         self.spread(Kind::Pack, &body, len as usize)
     }
 
+    pub fn rearrange(&mut self, step: &plan::Rearrange) -> Vec<Work> {
+        let copy = |piece: &Piece<Place>| {
+            let axis =
+                |it: &graph::CopyAxis| record::CopyAxis { len: it.len as u32, from: it.from as i32, to: it.to as u32 };
+            let body = record::Rearrange {
+                to: (step.to + piece.to * step.element_size) as u64,
+                from: self.weights.address(piece.from),
+                axes: self.weights.add(&piece.axes.iter().map(axis).collect::<Vec<_>>()),
+                rank: piece.axes.len() as u32,
+                len: piece.len() as u32,
+                size: step.element_size as u32,
+                padding: 0,
+            };
+            self.spread(Kind::Rearrange, &body, piece.len())
+        };
+        step.pieces.iter().map(copy).collect()
+    }
+
     pub fn map(&mut self, map: &plan::Map) -> Work {
         let count = map.instructions.len() as u32;
         assert!(count <= record::MAP_INSTRUCTIONS, "the plan fuses more instructions than the kernel keeps");
@@ -109,8 +129,12 @@ impl<'a> Lowering<'a> {
             };
             for (nth, &(argument, dtype)) in instruction.arguments.iter().enumerate() {
                 let (operand, address) = match argument {
-                    Argument::Elements(at) => (Operand::Elements, self.weights.address(at)),
-                    Argument::Scalar(at) => (Operand::Scalar, self.weights.address(at)),
+                    Argument::Stored(at, Spread::Elements) => (Operand::Elements, self.weights.address(at)),
+                    Argument::Stored(at, Spread::Scalar) => (Operand::Scalar, self.weights.address(at)),
+                    Argument::Stored(at, Spread::Cycle { repeat, period }) => {
+                        (body.repeats[nth], body.periods[nth]) = (repeat, period);
+                        (Operand::Cycle, self.weights.address(at))
+                    }
                     Argument::Result(earlier) => (Operand::Result, earlier as u64),
                 };
                 (body.arguments[nth], body.operands[nth], body.types[nth]) = (address, operand as u32, dtype as u32);
@@ -153,15 +177,21 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    pub fn product(&mut self, product: Product<Place>, dtype: DType, to: usize) -> Result<Work> {
-        let Product { batch, rows, depth, columns, left, right, bias, activation } = product;
-        let packed = if dtype == DType::F32 { self.pack(right, [batch, depth, columns])? } else { None };
-        let (right_address, right_strides) = packed.unwrap_or_else(|| (self.weights.address(right.at), right.strides));
+    pub fn product(&mut self, product: &Product<Place>, dtype: DType, to: usize) -> Result<Work> {
+        let Product { batch, rows, depth, columns, left, ref right, ref epilogue } = *product;
+        let (right_address, right_strides) = match right {
+            Right::Weights(weights) => self.pack(weights)?,
+            Right::Computed(matrix) => (self.weights.address(matrix.at), matrix.strides),
+        };
+        let ([low, high], activation) =
+            (epilogue.bounds.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]), epilogue.activation);
         let body = record::Product {
             to: to as u64,
             left: self.weights.address(left.at),
             right: right_address,
-            bias: bias.map_or(0, |bias| self.weights.address(bias)),
+            scales: epilogue.scales.as_ref().map_or(0, |scales| self.weights.add(scales)),
+            shifts: epilogue.shifts.as_ref().map_or(0, |shifts| self.weights.add(shifts)),
+            addend: epilogue.addend.map_or(0, |addend| self.weights.address(addend)),
             left_strides: left.strides.map(|stride| stride as u32),
             right_strides: right_strides.map(|stride| stride as u32),
             batch: batch as u32,
@@ -169,10 +199,12 @@ impl<'a> Lowering<'a> {
             depth: depth as u32,
             columns: columns as u32,
             dtype: dtype as u32,
-            has_bias: bias.is_some().into(),
+            has_addend: epilogue.addend.is_some().into(),
+            low,
+            high,
             has_activation: activation.is_some().into(),
             activation: activation.map_or(0, |op| op as u32),
-            is_packed: packed.is_some().into(),
+            is_packed: matches!(right, Right::Weights(_)).into(),
             slices: 1,
         };
         if dtype != DType::F32 {
@@ -184,37 +216,28 @@ impl<'a> Lowering<'a> {
         Ok(self.sliced(Kind::Product, groups, depth.min(32), is_small, |slices| record::Product { slices, ..body }))
     }
 
-    /// A constant matrix of f32 with its rows padded to groups of four, and its strides there.
-    fn pack(
-        &mut self,
-        matrix: Matrix<Place>,
-        [batch, depth, columns]: [usize; 3],
-    ) -> Result<Option<(Address, [usize; 3])>> {
-        let Matrix { at: Place::Constant { index, offset }, strides } = matrix else { return Ok(None) };
-        let (batch, width) = (if strides[0] == 0 { 1 } else { batch }, columns.next_multiple_of(4));
-        let (key, packed_strides) =
-            ((matrix, [batch, depth, columns]), [if batch > 1 { depth * width } else { 0 }, width, 1]);
-        if !self.packed.contains_key(&key) {
-            let stored: usize = self.weights.constants.iter().map(|constant| constant.len()).sum();
+    /// Weights as f32 with their rows padded to groups of four, and their strides there.
+    fn pack(&mut self, weights: &graph::Weights) -> Result<(Address, [usize; 3])> {
+        let (batch, depth, columns) = (weights.matrices.len, Axis::count(&weights.depth), weights.columns.len);
+        let width = columns.next_multiple_of(4);
+        if !self.packed.contains_key(weights) {
+            self.source_bytes += weights.data.len();
+            let stored =
+                self.source_bytes + self.weights.constants.iter().map(|constant| constant.len()).sum::<usize>();
             let bytes = self.weights.bytes.len() + batch * depth * width * size_of::<f32>();
             ensure!(
-                bytes <= 4 * stored + limits::FOLDED_BYTES,
+                bytes <= 5 * stored + limits::FOLDED_BYTES,
                 LimitExceeded,
                 "the weights would take over {} MiB once packed; avoid broadcasting them",
                 bytes >> 20
             );
-            let elements = self.weights.constants[index][offset..].as_chunks::<4>().0;
-            let mut values = vec![[0u8; 4]; batch * depth * width];
-            for (line, row) in values.chunks_exact_mut(width).enumerate() {
-                let start = line / depth * strides[0] + line % depth * strides[1];
-                row[..columns]
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(column, value)| *value = elements[start + column * strides[2]]);
+            let mut values = vec![0.0; batch * depth * width];
+            for (padded, row) in values.chunks_exact_mut(width).zip(weights.to_f32().chunks_exact(columns)) {
+                padded[..columns].copy_from_slice(row);
             }
-            self.packed.insert(key, self.weights.add(&values));
+            self.packed.insert(weights.clone(), self.weights.add(&values));
         }
-        Ok(Some((self.packed[&key], packed_strides)))
+        Ok((self.packed[weights], [if batch > 1 { depth * width } else { 0 }, width, 1]))
     }
 
     pub fn indexed(&mut self, step: &plan::Indexed) -> Vec<Work> {

@@ -48,10 +48,12 @@ impl Program {
             lowering.label = label;
             work.push(match *step {
                 Step::Copy(ref copy) => vec![lowering.copy(copy)],
+                Step::Rearrange(ref rearrange) => lowering.rearrange(rearrange),
+                Step::Layer { .. } => unreachable!("a graph for a GPU keeps no layers"),
                 Step::Indexed(ref indexed) => lowering.indexed(indexed),
                 Step::Map(ref map) => vec![lowering.map(map)],
                 Step::Reduce { reduction, dtype, from, to } => vec![lowering.reduce(reduction, dtype, from, to)],
-                Step::Product { product, dtype, to } => vec![lowering.product(product, dtype, to)?],
+                Step::Product { ref product, dtype, to } => vec![lowering.product(product, dtype, to)?],
                 Step::Warp { segment, operation } => {
                     let ((origin, recorded), memory) = (&plan.segments[segment], plan.layout.segments[segment].start);
                     let (lowering, modules, scratch_bytes) = (&mut lowering, &mut modules, &mut scratch_bytes);

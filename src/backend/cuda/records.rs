@@ -54,7 +54,7 @@ macro_rules! records {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
 pub enum Kind {
-    Pack, Fill, Map, Instruction, Reduce, Product, Gather, Scatter,
+    Pack, Rearrange, Fill, Map, Instruction, Reduce, Product, Gather, Scatter,
     Begin, Sample, Admit, Backup, Stage, Commit, Finish,
     FillIndexed, Scan, Sum, Sort, RunLengths,
 }
@@ -65,7 +65,7 @@ pub enum Function { Unary, Binary, Compare, Select, Cast }
 
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
-pub enum Operand { Elements, Scalar, Result }
+pub enum Operand { Elements, Scalar, Cycle, Result }
 
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
@@ -102,6 +102,11 @@ records! {
     /// One run is held in `run`, and more in `runs`.
     struct Pack { to: Address, from: Address, runs: Address, run_count: u32, len: u32, size: u32, run: Run }
 
+    struct CopyAxis { len: u32, from: i32, to: u32 }
+
+    /// A box of `len` elements. Its `axes` start with the outermost.
+    struct Rearrange { to: Address, from: Address, axes: Address, rank: u32, len: u32, size: u32, padding: u32 }
+
     struct Fill { to: Address, pattern: Address, pattern_len: u32, len: u32, size: u32, padding: u32 }
 
     /// The next `count` steps are its instructions.
@@ -113,6 +118,9 @@ records! {
         arguments: Array<Address, 3>,
         operands: Array<u32, 3>,
         types: Array<u32, 3>,
+        /// For a cycle: how often each element serves, and how many there are.
+        repeats: Array<u32, 3>,
+        periods: Array<u32, 3>,
         argument_count: u32,
         function: u32,
         op: u32,
@@ -141,7 +149,10 @@ records! {
         to: Address,
         left: Address,
         right: Address,
-        bias: Address,
+        /// These two lie in the weights, and are zero if they are absent.
+        scales: Address,
+        shifts: Address,
+        addend: Address,
         left_strides: Array<u32, 3>,
         right_strides: Array<u32, 3>,
         batch: u32,
@@ -149,7 +160,9 @@ records! {
         depth: u32,
         columns: u32,
         dtype: u32,
-        has_bias: u32,
+        has_addend: u32,
+        low: f32,
+        high: f32,
         has_activation: u32,
         activation: u32,
         /// Whether each row of `right` is padded to whole, aligned groups of four.

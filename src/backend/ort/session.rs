@@ -91,7 +91,7 @@ impl Session {
     /// The outputs of a run with every input filled with one number.
     fn try_out(self: &Arc<Self>, inputs: &[Signature], fill: u8) -> Result<Vec<Signature>> {
         let filled = |input: &Signature| {
-            crate::limits::check_arena(input.byte_count())?;
+            crate::limits::check_table(input.byte_count())?;
             let mut words = vec![0u64; input.byte_count().div_ceil(8)];
             with_scalar!(input.dtype, T => bytemuck::cast_slice_mut::<_, T>(&mut words).fill(fill.cast()));
             Ok(words)

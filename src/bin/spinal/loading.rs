@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use spinal::{Device, Engine, LoadOptions, Pipeline};
+use spinal::{Device, Engine, LoadOptions, Pipeline, WeightType};
 
 use crate::Result;
 
@@ -17,6 +17,14 @@ enum EngineName {
     Ort,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum WeightName {
+    /// As the files hold them
+    F32,
+    /// Float32 rounded to 16-bit integers: half the memory, and faster where that is the limit
+    Int16,
+}
+
 #[derive(clap::Args, Debug)]
 pub struct Loading {
     /// A policy's folder, its description, recipe or config, or a bare model
@@ -27,6 +35,18 @@ pub struct Loading {
     /// Where to run: cpu, cuda or cuda:N
     #[arg(long, default_value = "cpu", value_parser = device, help_heading = "Loading")]
     pub device: Device,
+    /// The threads that share a tick's large steps
+    #[arg(long, value_name = "N", default_value = "1", help_heading = "Loading")]
+    pub threads: usize,
+    /// Pin each thread but the one that ticks to the next of these CPUs
+    #[arg(long, value_name = "N,...", value_delimiter = ',', help_heading = "Loading")]
+    worker_cpu: Vec<usize>,
+    /// How to keep the weights
+    #[arg(long, value_enum, default_value = "f32", help_heading = "Loading")]
+    pub weights: WeightName,
+    /// The most working memory that a tick may have [default: 1024]
+    #[arg(long, value_name = "MIB", help_heading = "Loading")]
+    arena_limit: Option<usize>,
     /// The length of a bare model's symbolic batch axis [default: 1]
     #[arg(long, value_name = "N", help_heading = "Loading")]
     batch: Option<usize>,
@@ -97,14 +117,30 @@ impl Loading {
             EngineName::Native => Engine::Native,
             EngineName::Ort => Engine::Ort,
         };
-        let mut options = LoadOptions::new().engine(engine).device(self.device);
-        options = options.allow_outside_paths(self.allow_outside_paths).portable(self.portable);
-        options =
-            options.recipe(self.recipe).seed(self.seed).joint_names(self.joint_names.iter().map(|name| name.trim()));
+        let mut options = LoadOptions::new()
+            .engine(engine)
+            .device(self.device)
+            .threads(self.threads)
+            .worker_cpus(self.worker_cpu.clone())
+            .weights(if self.weights == WeightName::Int16 { WeightType::Int16 } else { WeightType::F32 })
+            .allow_outside_paths(self.allow_outside_paths)
+            .portable(self.portable)
+            .recipe(self.recipe)
+            .seed(self.seed)
+            .joint_names(self.joint_names.iter().map(|name| name.trim()));
+        if let Some(mebibytes) = self.arena_limit {
+            options = options.arena_limit(mebibytes.saturating_mul(1 << 20));
+        }
+        if let Some(batch) = self.batch {
+            options = options.batch(batch);
+        }
+        if let Some(turns) = self.loop_budget {
+            options = options.loop_budget(turns);
+        }
+        if let Some(path) = &self.ort_library {
+            options = options.ort_library(path);
+        }
         options = self.shape.iter().fold(options, |options, (input, shape)| options.shape(input, shape));
-        options = self.batch.into_iter().fold(options, LoadOptions::batch);
-        options = self.loop_budget.into_iter().fold(options, LoadOptions::loop_budget);
-        options = self.ort_library.iter().fold(options, |options, path| options.ort_library(path));
         self.feedback.iter().fold(options, |options, (output, input)| options.feedback(output, input))
     }
 
@@ -116,6 +152,14 @@ impl Loading {
     pub fn work(&self) -> serde_json::Value {
         let engine = self.engine.to_possible_value().map(|name| name.get_name().to_owned());
         let device = self.device.to_string();
-        serde_json::json!({ "engine": engine, "device": device, "batch": self.batch, "portable": self.portable })
+        let mut work =
+            serde_json::json!({ "engine": engine, "device": device, "batch": self.batch, "portable": self.portable });
+        if self.weights == WeightName::Int16 {
+            work["weights"] = "int16".into();
+        }
+        if self.threads > 1 {
+            work["threads"] = self.threads.into();
+        }
+        work
     }
 }

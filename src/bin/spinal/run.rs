@@ -51,7 +51,7 @@ pub struct Pacing {
     /// Wake this long before each tick to warm the caches [default: 2000, or a tenth of the period if less]
     #[arg(long, value_name = "US", value_parser = not_negative)]
     lead_us: Option<f64>,
-    /// Run under SCHED_FIFO at this priority, 1 to 99
+    /// Run under SCHED_FIFO at this priority, 1 to 99; so do the workers of --threads
     #[arg(long, value_name = "N")]
     priority: Option<i32>,
     /// Keep the loop's thread on these CPUs
@@ -207,7 +207,11 @@ impl LoopRun {
 }
 
 pub fn main(arguments: &Arguments, output: Output) -> Result {
-    let pipeline = arguments.loading.load()?;
+    let mut options = arguments.loading.options();
+    if let Some(priority) = arguments.pacing.priority.filter(|_| arguments.loading.threads > 1) {
+        options = options.worker_priority(priority);
+    }
+    let pipeline = options.load(&arguments.loading.path)?;
     let feed = arguments.trace.feed(&pipeline, Otherwise::Zeros)?;
     let (inputs, rate) = (feed.name(), arguments.rate.or(pipeline.frequency()).unwrap_or(DEFAULT_RATE));
     let mut robot = Robot::new(&pipeline, feed)?;

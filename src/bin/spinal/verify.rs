@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::json;
-use spinal::Tolerance;
+use spinal::{Tolerance, WeightType};
 
-use crate::loading::{Loading, not_negative};
+use crate::loading::{Loading, WeightName, not_negative};
 use crate::output::{Output, Table};
 use crate::{Failure, Result};
 
@@ -20,10 +20,10 @@ pub struct Arguments {
     /// A safetensors trace or an MCAP recording [default: trace.safetensors beside the pipeline]
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
-    /// The relative tolerance [default: 1e-4; 2e-3 for float16]
+    /// The relative tolerance [default: 1e-4; 2e-3 for float16; 5e-3 with --weights int16]
     #[arg(long, value_name = "X", value_parser = not_negative)]
     rtol: Option<f64>,
-    /// The absolute tolerance [default: 1e-4; 2e-3 for float16]
+    /// The absolute tolerance [default: 1e-4; 2e-3 for float16; 5e-3 with --weights int16]
     #[arg(long, value_name = "X", value_parser = not_negative)]
     atol: Option<f64>,
 }
@@ -31,12 +31,19 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, output: Output) -> Result {
     let tolerance = Tolerance { rtol: arguments.rtol, atol: arguments.atol };
     let report = arguments.loading.load()?.verify(arguments.trace.as_deref(), tolerance)?;
+    // What narrow weights cost is how far they leave the trace, beside how far wide ones do.
+    let mut f32_error = None;
+    if arguments.loading.weights == WeightName::Int16 {
+        let wide = arguments.loading.options().weights(WeightType::F32).load(&arguments.loading.path)?;
+        f32_error = Some(wide.verify(arguments.trace.as_deref(), tolerance)?.max_error);
+    }
     let mismatch = report.mismatch.as_ref();
     let json = json!({
         "passed": report.passed(),
         "ticks": report.ticks,
         "values": report.values,
         "max_error": report.max_error,
+        "max_error_with_f32": f32_error,
         "mismatch": mismatch.map(|it| {
             json!({ "tick": it.tick, "port": it.port, "element": it.element, "got": it.got, "want": it.want })
         }),
@@ -48,6 +55,9 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         table.row(["result", if report.passed() { "passed" } else { "FAILED" }]);
         table.row(["compared", &format!("{} values in {} ticks", report.values, report.ticks)]);
         table.row(["largest error", &format!("{:.2e}", report.max_error)]);
+        if let Some(error) = f32_error {
+            table.row(["with f32 weights", &format!("{error:.2e}")]);
+        }
         for note in &report.notes {
             table.row(["note", note]);
         }

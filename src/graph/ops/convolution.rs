@@ -1,25 +1,20 @@
-//! Convolution and pooling over any number of spatial axes, as products and reductions of windows.
+//! Convolution and pooling: layers for images and sequences, and otherwise products and reductions of windows.
 
 use super::{Padding, fits};
 use crate::error::Result;
-use crate::graph::{Binary, Value};
+use crate::graph::{Binary, Convolution, LayerKind, Pooling, Value, Window, Windowed};
+use crate::limits;
 
-/// How a window moves along one spatial axis.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
-    pub taps: usize,
-    pub step: usize,
-    pub dilation: usize,
-    pub before: usize,
-    pub after: usize,
-}
+/// A layer's lanes are features or channels. With fewer than these, lanes that run along the places do better.
+const FEWEST_FEATURES: usize = 4;
+/// Even so, windows are copied out only up to this many elements.
+const MOST_COPIED: usize = 1 << 23;
+/// From this many channels on, a window is read faster when they are adjacent.
+const MANY_CHANNELS: usize = 8;
+/// Unless the whole input has at most this many elements, which the first-level cache holds.
+const CACHED: usize = 8192;
 
 impl Window {
-    /// The positions from its first tap to its last.
-    pub fn reach(&self) -> usize {
-        self.taps.saturating_sub(1) * self.dilation + 1
-    }
-
     /// The further padding that lets a last, partial window start inside an axis of `len`.
     fn overhang(&self, len: usize) -> usize {
         let spare = (self.before + len + self.after) as i64 - self.reach() as i64;
@@ -50,6 +45,10 @@ impl Value {
             "{self} cannot be convolved with {weight} in {groups} groups"
         );
         self.in_wide_type(|x| {
+            if let Some(sums) = x.convolution_layer(&weight.widened()?, windows, groups)? {
+                let shape = [vec![weight.shape()[0]], vec![1; spatial]].concat();
+                return sums.add_optional(bias.map(|bias| bias.reshape(&shape)).transpose()?.as_ref());
+            }
             let patches = x.patches(windows, &x.scalar(0)?)?;
             let (batch, features) = (x.shape()[0], weight.shape()[0]);
             let shape = [&[batch, features], &patches.shape()[2..2 + spatial]].concat();
@@ -75,6 +74,76 @@ impl Value {
         })
     }
 
+    /// The convolution without its bias, unless it is better lowered.
+    fn convolution_layer(&self, weight: &Self, windows: &[Window], groups: usize) -> Result<Option<Self>> {
+        let suits = self.suits_layers() && weight.is_constant() && weight.dtype == self.dtype && weight.len() > 0;
+        let Some(places) = self.places(windows).filter(|_| suits) else { return Ok(None) };
+        let (channels, features) = (weight.shape()[1], weight.shape()[0] / groups);
+        let count = limits::element_count(&places)?;
+        let is_depthwise = channels == 1 && features == 1;
+        let lanes = if is_depthwise { groups } else { features };
+        if count == 1 && !is_depthwise || lanes < FEWEST_FEATURES && count * (weight.len() / features) <= MOST_COPIED {
+            return Ok(None);
+        }
+
+        let mut pixels = self.channels_last()?.forwards()?;
+        if is_depthwise || channels >= MANY_CHANNELS && self.len() > CACHED {
+            pixels = pixels.with_adjacent_rows()?;
+        }
+        let is_pointwise = windows.iter().all(|it| (it.taps, it.step, it.before, it.after) == (1, 1, 0, 0));
+        if is_pointwise && groups == 1 {
+            return pixels.linear(&weight.reshape(&[features, channels])?, None)?.channels_first().map(Some);
+        }
+        let input = pixels.windowed(windows)?;
+        let taps = input.windows.map(|window| window.taps);
+        let weights =
+            weight.reshape(&[groups, features, channels, taps[0], taps[1]])?.permute(&[0, 3, 4, 2, 1])?.weights()?;
+        let kind = LayerKind::Convolution(Convolution { input, weights }.into());
+        pixels.layer(kind, &[], &[&places[..], &[groups * features]].concat())?.channels_first().map(Some)
+    }
+
+    /// The batch and the places of one or two windows over `[batch, channels, ..]`, if they fit.
+    fn places(&self, windows: &[Window]) -> Option<Vec<usize>> {
+        let places = windows.iter().zip(self.shape().get(2..)?).map(|(window, &len)| {
+            let moves = window.taps > 0 && window.step > 0 && window.dilation > 0;
+            (moves && window.reach() <= window.before + len + window.after).then(|| window.places(len))
+        });
+        let suits = (1..=2).contains(&windows.len()) && self.rank() == windows.len() + 2;
+        [suits.then(|| self.shape()[0])].into_iter().chain(places).collect()
+    }
+
+    /// This `[batch, .., channels]` under its windows. A sequence is an image of one row.
+    fn windowed(&self, windows: &[Window]) -> Result<Windowed> {
+        let (image, windows) = match *windows {
+            [down, across] => (self.clone(), [down, across]),
+            _ => (self.unsqueeze(1)?, [Window::POINT, windows[0]]),
+        };
+        let [batch, rows, columns, channels] = image.axes();
+        let padded = |len: usize, window: Window| window.before + len + window.after;
+        limits::element_count(&[
+            batch.len,
+            padded(rows.len, windows[0]),
+            padded(columns.len, windows[1]),
+            channels.len,
+        ])?;
+        Ok(Windowed { batch, rows, columns, channels, windows })
+    }
+
+    /// The largest element of each window along the last axes, or with `Add` their sum.
+    fn fold_windows(&self, op: Binary, windows: &[Window]) -> Result<Self> {
+        if let Some(places) = self.places(windows).filter(|_| self.suits_layers())
+            && self.shape()[1] >= FEWEST_FEATURES
+            && self.view.strides[1] == 1
+        {
+            let pixels = self.channels_last()?.forwards()?;
+            let pooling = Pooling { input: pixels.windowed(windows)?, takes_largest: op == Binary::Max };
+            let shape = [&places[..], &self.shape()[1..2]].concat();
+            return pixels.layer(LayerKind::Pooling(pooling.into()), &[], &shape)?.channels_first();
+        }
+        let taps: Vec<usize> = (self.rank()..self.rank() + windows.len()).collect();
+        self.patches(windows, &self.identity_of(op)?)?.reduce(op, &taps)?.squeeze(&taps)
+    }
+
     /// Pools the last axes. `round_up` keeps a last window that hangs over the end.
     pub fn pool(&self, pool: Pool, windows: &[Window], round_up: bool) -> Result<Self> {
         fits!(windows.len() <= self.rank(), "{self} has fewer than {} axes to pool", windows.len());
@@ -86,11 +155,10 @@ impl Value {
         let extended: Vec<Window> = windows.iter().zip(lengths).map(extend).collect();
         let taps: Vec<usize> = (self.rank()..self.rank() + windows.len()).collect();
         self.in_wide_type(|x| {
-            let zero = x.scalar(0)?;
-            let pooled = match pool {
-                Pool::Max => x.patches(&extended, &x.identity_of(Binary::Max)?)?.reduce(Binary::Max, &taps)?,
-                Pool::Sum => x.patches(&extended, &zero)?.sum(&taps)?,
-                Pool::Norm(p) => x.patches(&extended, &zero)?.norm(p, &taps)?,
+            match pool {
+                Pool::Max => x.fold_windows(Binary::Max, &extended),
+                Pool::Sum => x.fold_windows(Binary::Add, &extended),
+                Pool::Norm(p) => x.patches(&extended, &x.scalar(0)?)?.norm(p, &taps)?.squeeze(&taps),
                 Pool::Average { counts_padding } => {
                     // The divisor is the same pooling of ones. The overhang never counts.
                     let ones = x.graph.filled(x.dtype, &[&vec![1; x.rank() - windows.len()], lengths].concat(), 1)?;
@@ -99,10 +167,9 @@ impl Value {
                         .map(|(all, own)| Window { before: 0, after: all.after - own.after, ..*own })
                         .collect();
                     let counted = ones.padded(windows, &x.scalar(u8::from(counts_padding))?)?;
-                    x.patches(&extended, &zero)?.sum(&taps)?.div(&counted.patches(&overhangs, &zero)?.sum(&taps)?)?
+                    x.fold_windows(Binary::Add, &extended)?.div(&counted.fold_windows(Binary::Add, &overhangs)?)
                 }
-            };
-            pooled.squeeze(&taps)
+            }
         })
     }
 

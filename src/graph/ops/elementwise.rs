@@ -1,8 +1,9 @@
 //! Elementwise operators, with broadcasting.
 
+use super::layout::{SMALL, inverse};
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
-use crate::graph::{Binary, Comparison, Function, Op, Operand, Unary, Value, View};
+use crate::graph::{Binary, Comparison, Function, Op, Operand, Spread, Unary, Value, View};
 use crate::tensor::{DType, Scalar};
 
 macro_rules! shorthands {
@@ -82,7 +83,10 @@ impl Value {
             },
             _ => {}
         }
-        self.in_wide_type(|wide| map(Function::Binary(op), wide.dtype, &[wide, &other.widened()?]))
+        self.in_wide_type(|wide| {
+            let other = other.widened()?;
+            map(Function::Binary(op), wide.dtype, &[wide, &other])?.note_binary(op, wide, &other)
+        })
     }
 
     pub fn compare(&self, op: Comparison, other: &Self) -> Result<Self> {
@@ -141,14 +145,15 @@ impl Value {
     }
 
     fn is_sigmoid_of(&self, other: &Self) -> Result<bool> {
-        if self.shape() != other.shape() || !self.is_packed() || self.view.start.offset != 0 {
+        let order = self.memory_order();
+        if self.shape() != other.shape() || !self.permute(&order)?.is_packed() || self.view.start.offset != 0 {
             return Ok(false);
         }
         let argument = self.inspect(|op| match op {
-            Op::Map(Function::Unary(Unary::Sigmoid), operands) if !operands[0].is_scalar => Some(operands[0].source),
+            Op::Map(Function::Unary(Unary::Sigmoid), operands) => Some(operands[0].source),
             _ => None,
         });
-        Ok(argument.is_some() && argument == Some(other.source()?))
+        Ok(argument.is_some() && argument == Some(other.permute(&order)?.source()?))
     }
 }
 
@@ -162,20 +167,29 @@ fn map(function: Function, dtype: DType, arguments: &[&Value]) -> Result<Value> 
             arguments = arguments.iter().map(|argument| argument.narrow(axis, 0, 1)).collect::<Result<_>>()?;
         }
     }
-    // Compute in the order in which the first argument lies in memory, so that a transpose stays a view.
-    let mut order: Vec<usize> = (0..shape.len()).collect();
-    let mut by_stride = order.clone();
-    by_stride.sort_by_key(|&axis| std::cmp::Reverse(arguments[0].view.strides[axis]));
-    if arguments[0].permute(&by_stride)?.is_packed() && !arguments.iter().any(Value::is_packed) {
-        arguments = arguments.iter().map(|argument| argument.permute(&by_stride)).collect::<Result<_>>()?;
-        order.sort_by_key(|&axis| by_stride[axis]);
+    // Compute in the order in which the first whole argument lies in memory, so that a transpose stays a view.
+    let is_whole = |it: &&Value| it.shape().iter().zip(&it.view.strides).all(|(&len, &stride)| len == 1 || stride != 0);
+    let computed = || arguments.iter().filter(is_whole).filter(|argument| !argument.is_constant());
+    let leader = computed().next().unwrap_or(&arguments[0]);
+    let mut order = leader.memory_order();
+    if computed().any(Value::is_packed) || leader.len() <= SMALL && !leader.permute(&order)?.is_packed() {
+        order.sort_unstable();
     }
-
-    let operand = |argument: &Value| {
-        let is_scalar = matches!(argument.view.merged_axes()[..], [(2.., 0)]);
-        Ok(Operand { source: if is_scalar { argument.view.start } else { argument.source()? }, is_scalar })
-    };
+    let arguments = arguments.iter().map(|argument| argument.permute(&order)).collect::<Result<Vec<_>>>()?;
     let operands = arguments.iter().map(operand).collect::<Result<_>>()?;
     let result = arguments[0].graph.push(Op::Map(function, operands), dtype, arguments[0].shape())?;
-    result.permute(&order)?.broadcast_to(&shape)
+    result.permute(&inverse(&order))?.broadcast_to(&shape)
+}
+
+fn operand(argument: &Value) -> Result<Operand> {
+    let is_large = argument.len() > SMALL;
+    let argument = if is_large { argument.compacted()? } else { argument.clone() };
+    let cycle = |period: usize, repeat: usize| Spread::Cycle { repeat: repeat as u32, period: period as u32 };
+    let spread = match argument.view.merged_axes()[..] {
+        [(2.., 0)] => Spread::Scalar,
+        [(_, 0), (period, 1)] if is_large => cycle(period, 1),
+        [(period, 1), (repeat, 0)] | [(_, 0), (period, 1), (repeat, 0)] if is_large => cycle(period, repeat),
+        _ => return Ok(Operand { source: argument.source()?, spread: Spread::Elements }),
+    };
+    Ok(Operand { source: argument.view.start, spread })
 }

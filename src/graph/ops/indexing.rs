@@ -6,6 +6,9 @@ use crate::graph::{Binary, Comparison, Graph, Indexing, Op, Run, Runs, Value};
 use crate::limits;
 use crate::tensor::{Bool, DType, Scalar};
 
+/// Known indices become a copy only up to this many runs, each of which is stored.
+const MOST_LISTED_RUNS: usize = 4096;
+
 impl Graph {
     /// The i64 positions 0 to `len`, along the first of `rank` axes.
     pub fn positions(&self, len: usize, rank: usize) -> Result<Value> {
@@ -20,15 +23,17 @@ impl Value {
     pub fn gather(&self, axis: usize, tuples: &Self) -> Result<Self> {
         let (indexing, shape) = self.indexing(axis, tuples)?;
         let (data, tuples) = (self.source()?, tuples.cast(DType::I64)?);
-        let op = match known_starts(&indexing, &tuples)? {
-            None => Op::Gather { indexing, data, indices: tuples.source()? },
-            Some(starts) => {
-                let mut runs = Runs::default();
-                for start in starts {
-                    runs.push(Run::contiguous(data.advanced(start as isize), indexing.run))?;
-                }
-                Op::Copy(runs.finish())
+        let listed = |starts: &mut dyn Iterator<Item = usize>| {
+            let mut runs = Runs::default();
+            for start in starts {
+                runs.push(Run::contiguous(data.advanced(start as isize), indexing.run)).ok()?;
+                (runs.len() <= MOST_LISTED_RUNS).then_some(())?;
             }
+            Some(runs.finish())
+        };
+        let op = match known_starts(&indexing, &tuples)?.and_then(|mut starts| listed(&mut starts)) {
+            Some(runs) => Op::Copy(runs),
+            None => Op::Gather { indexing, data, indices: tuples.source()? },
         };
         self.graph.push(op, self.dtype, &shape)
     }
@@ -65,21 +70,25 @@ impl Value {
 
     /// Replaces an axis by the positions that `indices` holds.
     pub fn take(&self, axis: usize, indices: &Self) -> Result<Self> {
-        self.gather(axis, &indices.unsqueeze(indices.rank())?)
+        let len = self.shape().get(axis).map_or(0, |&len| len as i64);
+        if indices.len() == 1
+            && let Some(&[index]) = indices.as_index()?.constant::<i64>()?.as_deref()
+            && (-len..len).contains(&index)
+        {
+            let shape = [&self.shape()[..axis], indices.shape(), &self.shape()[axis + 1..]].concat();
+            return self.narrow(axis, index.rem_euclid(len) as usize, 1)?.reshape(&shape);
+        }
+        match self.unusual_order().filter(|_| indices.rank() == 1 && len > 0) {
+            Some(order) => self.in_order(&order, |x, places| x.take(places[axis], indices)),
+            None => self.gather(axis, &indices.unsqueeze(indices.rank())?),
+        }
     }
 
     /// [`Self::take`] of positions that lie within the axis.
-    pub fn take_known(&self, axis: usize, positions: impl ExactSizeIterator<Item = usize> + Clone) -> Result<Self> {
-        let mut shape = self.shape().to_vec();
-        let size = std::mem::replace(&mut shape[axis], positions.len());
-        limits::check_arena(limits::element_count(&shape)? * self.dtype.size())?;
-        let (data, run, mut runs) = (self.source()?, shape[axis + 1..].iter().product::<usize>(), Runs::default());
-        for row in 0..shape[..axis].iter().product::<usize>() {
-            for position in positions.clone() {
-                runs.push(Run::contiguous(data.advanced(((row * size + position) * run) as isize), run))?;
-            }
-        }
-        self.graph.push(Op::Copy(runs.finish()), self.dtype, &shape)
+    pub fn take_known(&self, axis: usize, positions: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
+        limits::check_table(positions.len() * size_of::<i64>())?;
+        let positions: Vec<u64> = positions.map(|position| position as u64).collect();
+        self.take(axis, &self.graph.literal(DType::I64, &[positions.len()], &positions)?)
     }
 
     /// From `start` towards `end` in steps, all three being constants of one type. Integers are counted exactly.
@@ -135,7 +144,7 @@ impl Value {
         let Some(elements) = self.constant::<Bool>()? else {
             bail!(Unsupported, "the size of its result depends on the inputs");
         };
-        limits::check_arena(elements.len() * (self.rank() + 1) * size_of::<u64>())?;
+        limits::check_table(elements.len() * (self.rank() + 1) * size_of::<u64>())?;
         let found: Vec<usize> = (0..elements.len()).filter(|&flat| elements[flat].0 != 0).collect();
         let position = |flat: usize, axis: usize| {
             (flat / self.shape()[axis + 1..].iter().product::<usize>() % self.shape()[axis]) as u64
@@ -152,28 +161,6 @@ impl Value {
         let shift = shift.as_index()?.reshape(&[])?;
         let (low, high) = if upper { (&shift, &ahead) } else { (&ahead, &shift) };
         low.compare(Comparison::LessOrEqual, high)?.select(self, &self.scalar(0)?)
-    }
-
-    /// The `count` largest or smallest elements along an axis, in order, and their positions. Ties keep their order.
-    pub fn top(&self, axis: usize, count: usize, largest: bool) -> Result<(Self, Self)> {
-        fits!(self.shape().get(axis).is_some_and(|&len| count <= len), "axis {axis} of {self} has no {count} elements");
-        let len = self.shape()[axis];
-        if len > 256 {
-            bail!(Unsupported, "sorting is native for up to 256 elements, and this axis has {len}");
-        }
-        // An element's rank is the number of others that precede it. NaN sorts above every number.
-        let last = self.rank() - 1;
-        let rows = self.swap_axes(axis as i64, -1)?;
-        let (own, other) = (rows.unsqueeze(last + 1)?, rows.unsqueeze(last)?);
-        let (low, high) = if largest { (&own, &other) } else { (&other, &own) };
-        let below = |low: &Self, high: &Self| low.less(high)?.binary(Binary::Or, &low.is_nan()?.less(&high.is_nan()?)?);
-        let is_earlier = self.graph.positions(len, 1)?.less(&self.graph.positions(len, 2)?)?;
-        let precedes = is_earlier.select(&below(high, low)?.not()?, &below(low, high)?)?;
-        let ranks = precedes.cast(DType::I64)?.sum(&[last + 1])?.squeeze(&[last + 1])?;
-        let positions = self.graph.positions(len, 1)?.broadcast_to(ranks.shape())?;
-        let order = positions.scatter(0, &ranks.tuples_along(last)?, &positions, None)?.narrow(last, 0, count)?;
-        let order = order.swap_axes(axis as i64, -1)?;
-        Ok((self.gather(0, &order.tuples_along(axis)?)?, order))
     }
 
     fn as_index(&self) -> Result<Self> {

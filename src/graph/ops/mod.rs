@@ -4,24 +4,36 @@ mod attention;
 mod convolution;
 mod einsum;
 mod elementwise;
+mod fused_attention;
+mod grid_sample;
 mod indexing;
+mod layout;
 mod movement;
 mod moving_slice;
 mod network;
 mod product;
+mod quantization;
 pub(super) mod random;
+mod ranking;
 mod recurrent;
 mod reduce;
 mod resample;
 mod strided;
+mod transposed_convolution;
 
 pub(crate) use attention::Attention;
-pub(crate) use convolution::{Pool, Window};
+pub(crate) use convolution::Pool;
 pub(crate) use einsum::einsum;
+pub(super) use fused_attention::Stages;
+pub(crate) use grid_sample::{GridSampling, Outside};
+pub(super) use layout::SMALL;
 pub(crate) use movement::{Padding, broadcast_shapes, concat, stack};
+pub(crate) use quantization::Quantizer;
 pub(crate) use random::COUNTER;
 pub(crate) use recurrent::{Cell, Recurrence};
+pub(crate) use resample::{Filter, Interpolation};
 
+pub(crate) use super::Window;
 use crate::error::{Result, ensure};
 
 /// Fails unless an operator's arguments fit together.

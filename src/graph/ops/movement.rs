@@ -1,7 +1,9 @@
 //! Operators that only move data. Most are views, and the rest one copy.
 
 use super::fits;
+use super::layout::inverse;
 use crate::error::Result;
+use crate::graph::value::is_large_copy;
 use crate::graph::{Op, RunIndex, Runs, Value, View};
 use crate::limits;
 
@@ -38,15 +40,19 @@ pub(crate) fn concat(parts: &[Value], axis: usize) -> Result<Value> {
         );
         shape[axis] += part.shape()[axis];
     }
-    limits::element_count(&shape)?;
+    let len = limits::element_count(&shape)?;
 
     let parts: Vec<&Value> = parts.iter().filter(|part| part.len() > 0).collect();
     if let [only] = parts[..] {
         return Ok(only.clone());
     }
+    let rows: usize = shape[..axis].iter().product();
+    let runs: usize = parts.iter().map(|part| rows.max(part.view.run_count())).sum();
+    if is_large_copy(len, runs.checked_div(parts.len()).unwrap_or(0)) {
+        return concat_pieces(&parts, axis, &shape);
+    }
     let part_runs = parts.iter().map(|part| part.view.runs()).collect::<Result<Vec<_>>>()?;
     let indices: Vec<RunIndex> = part_runs.iter().map(|runs| RunIndex::new(runs)).collect();
-    let rows: usize = shape[..axis].iter().product();
     let mut runs = Runs::default();
     for row in 0..rows as u32 {
         for (part, index) in parts.iter().zip(&indices) {
@@ -55,6 +61,19 @@ pub(crate) fn concat(parts: &[Value], axis: usize) -> Result<Value> {
         }
     }
     first.graph.push(Op::Copy(runs.finish()), first.dtype, &shape)
+}
+
+/// Joins large tensors, in the order in which the largest that a tick computes lies in memory.
+fn concat_pieces(parts: &[&Value], axis: usize, shape: &[usize]) -> Result<Value> {
+    let leader = parts.iter().max_by_key(|part| (!part.is_constant(), part.len())).unwrap_or(&parts[0]);
+    let order = leader.unusual_order().unwrap_or_else(|| (0..shape.len()).collect());
+    let (shape, places): (Vec<usize>, _) = (order.iter().map(|&axis| shape[axis]).collect(), inverse(&order));
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    for part in parts {
+        pieces.push(part.permute(&order)?.view.piece(&shape, start));
+        start += part.shape()[axis] * shape[places[axis] + 1..].iter().product::<usize>();
+    }
+    leader.graph.push(Op::Rearrange(pieces), leader.dtype, &shape)?.permute(&places)
 }
 
 /// Joins tensors of one shape along a new axis.

@@ -40,7 +40,7 @@ impl Value {
                 return Ok((None, constant.wrapping_add(known[0])));
             }
             let own = |operand: &Operand| {
-                self.graph.element_at(operand.source.advanced(if operand.is_scalar { 0 } else { at.offset as isize }))
+                self.graph.element_at(operand.source.advanced(operand.spread.index(at.offset as usize) as isize))
             };
             at = match element.inspect(Op::clone) {
                 Op::Copy(runs) => {

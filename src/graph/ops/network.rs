@@ -1,8 +1,8 @@
-//! Activations and normalisations that are composed of simpler operators.
+//! Activations and normalisations.
 
 use super::fits;
 use crate::error::Result;
-use crate::graph::{Binary, Unary, Value};
+use crate::graph::{Binary, LayerKind, Softmax, Standardization, Unary, Value};
 use crate::tensor::DType;
 
 impl Value {
@@ -28,7 +28,7 @@ impl Value {
     }
 
     pub fn hard_swish(&self) -> Result<Self> {
-        self.in_wide_type(|x| x.hard_sigmoid(1.0 / 6.0, 0.5)?.mul(x))
+        self.unary(Unary::HardSwish)
     }
 
     pub fn softsign(&self) -> Result<Self> {
@@ -36,7 +36,7 @@ impl Value {
     }
 
     pub fn mish(&self) -> Result<Self> {
-        self.in_wide_type(|x| x.unary(Unary::Softplus)?.unary(Unary::Tanh)?.mul(x))
+        self.unary(Unary::Mish)
     }
 
     /// GELU's approximation by tanh, written with the sigmoid that equals `(1 + tanh(u)) / 2`.
@@ -47,6 +47,9 @@ impl Value {
 
     pub fn softmax(&self, axes: &[usize]) -> Result<Self> {
         self.in_wide_type(|x| {
+            if x.ends_in(axes) {
+                return x.softmax_layer(axes, false);
+            }
             let powers = x.sub(&x.reduce(Binary::Max, axes)?)?.unary(Unary::Exp)?;
             powers.mul(&powers.sum(axes)?.reciprocal()?)
         })
@@ -55,11 +58,28 @@ impl Value {
     /// [`Self::softmax`], with zeros in place of NaN where every element is minus infinity.
     pub fn softmax_or_zeros(&self, axes: &[usize]) -> Result<Self> {
         self.in_wide_type(|x| {
+            if x.ends_in(axes) {
+                return x.softmax_layer(axes, true);
+            }
             // The floors only change such a row: in any other, the largest element's power is 1.
             let lowest = x.scalar(if x.dtype == DType::F64 { f64::MIN } else { f32::MIN.into() })?;
             let powers = x.sub(&x.reduce(Binary::Max, axes)?.max(&lowest)?)?.unary(Unary::Exp)?;
             powers.mul(&powers.sum(axes)?.max(&x.scalar(0.5)?)?.reciprocal()?)
         })
+    }
+
+    /// Whether a layer may treat these axes as its rows.
+    fn ends_in(&self, axes: &[usize]) -> bool {
+        self.suits_layers()
+            && !axes.is_empty()
+            && axes.iter().copied().eq(self.rank().saturating_sub(axes.len())..self.rank())
+    }
+
+    fn softmax_layer(&self, axes: &[usize], zeroes_hidden_rows: bool) -> Result<Self> {
+        let len = self.shape()[axes[0]..].iter().product();
+        let kind = LayerKind::Softmax(Softmax { rows: self.len() / len, len, zeroes_hidden_rows });
+        let weights = self.packed()?.layer(kind, &[], self.shape())?;
+        Ok(if axes.len() == 1 { weights.note_softmax(self, zeroes_hidden_rows) } else { weights })
     }
 
     pub fn log_softmax(&self, axes: &[usize]) -> Result<Self> {
@@ -102,7 +122,22 @@ impl Value {
         let mean = x.mean(axes)?;
         let centred = x.sub(&mean)?;
         let inverse = centred.inverse_rms(axes, epsilon)?;
-        Ok([centred.mul(&inverse)?, mean, inverse])
+        let standardized = match axes {
+            _ if !x.ends_in(axes) => centred.mul(&inverse)?,
+            [2, ..] if x.has_channels_last()? => x.standardized_groups(x.shape()[1], epsilon)?,
+            _ => x.standardization_layer(mean.len(), 1, 1, epsilon)?,
+        };
+        Ok([standardized, mean, inverse])
+    }
+
+    fn has_channels_last(&self) -> Result<bool> {
+        Ok(self.suits_layers() && !self.is_packed() && self.channels_last()?.is_packed())
+    }
+
+    fn standardization_layer(&self, outer: usize, positions: usize, groups: usize, epsilon: f64) -> Result<Self> {
+        let (run, epsilon) = (self.len() / (outer * positions * groups), epsilon as f32);
+        let kind = LayerKind::Standardization(Standardization { outer, positions, groups, run, epsilon });
+        self.packed()?.layer(kind, &[], self.shape())
     }
 
     /// Standardises each group of channels of `[batch, channels, ..]`, in the wide type.
@@ -111,6 +146,10 @@ impl Value {
             self.rank() >= 2 && groups > 0 && self.shape()[1].is_multiple_of(groups),
             "the channels of {self} do not divide into {groups} groups"
         );
+        if self.widened()?.has_channels_last()? {
+            let (pixels, positions) = (self.widened()?.channels_last()?, self.shape()[2..].iter().product());
+            return pixels.standardization_layer(self.shape()[0], positions, groups, epsilon)?.channels_first();
+        }
         let grouped = self.reshape(&[self.shape()[0], groups, self.shape()[1..].iter().product::<usize>() / groups])?;
         grouped.standardized(&[2], epsilon)?[0].reshape(self.shape())
     }

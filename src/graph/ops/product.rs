@@ -2,7 +2,7 @@
 
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
-use crate::graph::{Matrix, Op, Product, Source, Value};
+use crate::graph::{Epilogue, Matrix, Op, Product, Right, Source, Value};
 use crate::tensor::DType;
 
 /// A float32 product drifts when it is deeper than this, so it is then a sum of shallower ones.
@@ -26,7 +26,8 @@ impl Value {
                         && self.shape()[self.rank() - 1] == right.shape()[right.rank() - 2],
                     "{self} and {right} cannot be multiplied"
                 );
-                self.in_wide_type(|left| batched_product(left, &right.widened()?))
+                let right = right.widened()?;
+                self.in_wide_type(|left| Ok(batched_product(left, &right)?.note_product(left, &right)))
             }
         }
     }
@@ -42,13 +43,9 @@ impl Value {
         term.map_or_else(|| Ok(self.clone()), |term| self.add(&term.cast(self.dtype)?))
     }
 
-    /// This `[batch, rows, columns]` value as a product's operand, copied only if it must be.
-    fn matrix(&self, needs_adjacent_columns: bool) -> Result<Matrix<Source>> {
-        let stride = |value: &Self, axis: usize| if value.shape()[axis] > 1 { value.view.strides[axis] } else { 0 };
-        let usable = (0..3).all(|axis| stride(self, axis) >= 0)
-            && (!needs_adjacent_columns || self.shape()[2] == 1 || stride(self, 2) == 1);
-        let value = if usable { self.clone() } else { self.packed()? };
-        Ok(Matrix { at: value.view.start, strides: [0, 1, 2].map(|axis| stride(&value, axis) as usize) })
+    /// This `[batch, rows, columns]` value as a product's operand. No axis may run backwards.
+    fn matrix(&self) -> Matrix<Source> {
+        Matrix { at: self.view.start, strides: self.axes().map(|axis| axis.stride) }
     }
 }
 
@@ -61,6 +58,9 @@ fn batched_product(left: &Value, right: &Value) -> Result<Value> {
         return left.graph.filled(left.dtype, &shape, 0);
     }
 
+    if let Some(attended) = left.attend_to(right)? {
+        return Ok(attended);
+    }
     if depth > LONG_SUM && left.dtype == DType::F32 {
         let (pieces, axis) = (depth.div_ceil(LONG_SUM / 2).min(MOST_PIECES), right.rank() - 2);
         let piece = |nth: usize| {
@@ -87,10 +87,14 @@ fn batched_product(left: &Value, right: &Value) -> Result<Value> {
         // Weights times a vector: the transposed product has the same elements, and its weights can be packed.
         return batched_product(&right.transposed()?, &left.transposed()?)?.reshape(&shape);
     }
-    // In a product that is itself folded, a constant may be computed in the arena and not be packed.
-    let will_be_packed = right.is_constant() && !left.is_constant();
-    let (left_matrix, right_matrix) = (left.matrix(false)?, right.matrix(!will_be_packed)?);
+    // A product that is itself folded packs nothing.
+    let right = if right.is_constant() && !left.is_constant() && right.dtype == DType::F32 {
+        let matrices = if right.view.strides[0] == 0 { 1 } else { batch };
+        Right::Weights(right.narrow(0, 0, matrices)?.reshape(&[matrices, 1, 1, depth, columns])?.weights()?)
+    } else {
+        Right::Computed(right.with_adjacent_rows()?.matrix())
+    };
     let product =
-        Product { batch, rows, depth, columns, left: left_matrix, right: right_matrix, bias: None, activation: None };
-    left.graph.push(Op::Product(product), left.dtype, &shape)
+        Product { batch, rows, depth, columns, left: left.forwards()?.matrix(), right, epilogue: Epilogue::NONE };
+    left.graph.push(Op::Product(product.into()), left.dtype, &shape)
 }

@@ -13,6 +13,11 @@ impl Value {
     /// Folds axes with `Add`, `Mul`, `Min` or `Max`, leaving each with a length of 1.
     pub fn reduce(&self, op: Binary, axes: &[usize]) -> Result<Self> {
         fits!(axes.iter().all(|&axis| axis < self.rank()), "{self} lacks one of the axes {axes:?}");
+        if let Some(order) = self.unusual_order().filter(|order| self.permute(order).is_ok_and(|it| it.is_packed())) {
+            return self.in_order(&order, |x, places| {
+                x.reduce(op, &axes.iter().map(|&axis| places[axis]).collect::<Vec<_>>())
+            });
+        }
         let (folded, kept): (Vec<usize>, Vec<usize>) = (0..self.rank()).partition(|axis| axes.contains(axis));
         let mut shape = self.shape().to_vec();
         folded.iter().for_each(|&axis| shape[axis] = 1);

@@ -1,29 +1,108 @@
-//! Operators that change the length of a spatial axis by other means than a sliding window.
+//! Resizing: operators that change the length of a spatial axis by other means than a sliding window.
 
-use super::{Padding, Window, concat, fits};
+use super::{concat, fits};
 use crate::error::{Result, ensure};
-use crate::graph::Value;
+use crate::graph::{LayerKind, Resampling, Value};
 use crate::limits;
 
+/// The weight of a position, by its distance from the place that is read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Filter {
+    Linear,
+    /// Keys' cubic, with its slope at a distance of 1.
+    Cubic(f64),
+}
+
+impl Filter {
+    pub(super) fn radius(self) -> i64 {
+        if let Self::Linear = self { 1 } else { 2 }
+    }
+
+    /// Its coefficients from the constant one up: for distances up to 1, or for those beyond.
+    pub(super) fn polynomial(self, is_far: bool) -> [f64; 4] {
+        match self {
+            Self::Linear => [1.0, -1.0, 0.0, 0.0],
+            Self::Cubic(a) if is_far => [-4.0 * a, 8.0 * a, -5.0 * a, a],
+            Self::Cubic(a) => [1.0, 0.0, -(a + 3.0), a + 2.0],
+        }
+    }
+
+    fn weight(self, distance: f64) -> f64 {
+        let value = self.polynomial(distance > 1.0).iter().rev().fold(0.0, |sum, factor| sum * distance + factor);
+        if distance < self.radius() as f64 && distance != 1.0 { value } else { 0.0 }
+    }
+}
+
+/// How an axis is read between its positions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Interpolation {
+    pub filter: Filter,
+    /// How many times wider the filter is made, against aliasing: at least 1.
+    pub widening: f64,
+    /// Whether positions past the ends are left out, and not taken from the nearest end.
+    pub excludes_outside: bool,
+}
+
+impl Interpolation {
+    /// The positions that a place is read from, with their weights. None is zero, so an infinity stays one.
+    fn taps(self, place: f64, size: usize) -> Vec<(usize, f64)> {
+        let (reach, last) = (self.filter.radius() as f64 * self.widening, size as i64 - 1);
+        let place = place.clamp(-reach, last as f64 + reach);
+        let mut taps: Vec<(usize, f64)> = Vec::new();
+        for position in (place - reach).ceil() as i64..=(place + reach).floor() as i64 {
+            let (weight, inside) =
+                (self.filter.weight((position as f64 - place).abs() / self.widening), position.clamp(0, last));
+            match taps.last_mut() {
+                _ if weight == 0.0 || self.excludes_outside && inside != position => {}
+                Some(tap) if tap.0 == inside as usize => tap.1 += weight,
+                _ => taps.push((inside as usize, weight)),
+            }
+        }
+        let total: f64 = taps.iter().map(|tap| tap.1).sum();
+        if taps.is_empty() {
+            return vec![((place as i64).clamp(0, last) as usize, 1.0)];
+        }
+        taps.into_iter().map(|(position, weight)| (position, weight / total)).collect()
+    }
+}
+
 impl Value {
-    /// Gives an axis `len` positions, each read where `source` says. Between two positions it interpolates linearly.
-    pub fn resample(&self, axis: usize, len: usize, source: impl Fn(usize) -> f64) -> Result<Self> {
-        let last = self.resized_axis(axis, len)? - 1;
-        let places: Vec<f64> = (0..len).map(|position| source(position).clamp(0.0, last as f64)).collect();
-        let below = self.take_known(axis, places.iter().map(|&place| place as usize))?;
-        let fractions: Vec<f64> = places.iter().map(|place| place.fract()).collect();
-        if fractions.iter().all(|&fraction| fraction == 0.0) {
-            return Ok(below);
+    /// Gives an axis `len` positions, each read where `source` says.
+    pub fn resample(&self, axis: usize, len: usize, how: Interpolation, source: impl Fn(usize) -> f64) -> Result<Self> {
+        let size = self.resized_axis(axis, len)?;
+        limits::check_table((len as f64 * how.widening * 64.0) as usize)?;
+        let taps: Vec<_> = (0..len).map(|position| how.taps(source(position), size)).collect();
+        if taps.iter().all(|taps| taps.len() == 1) {
+            return self.take_known(axis, taps.iter().map(|taps| taps[0].0));
         }
         ensure!(self.dtype.is_float(), Unsupported, "integers cannot be interpolated; convert them to floats first");
-        let above = self.take_known(axis, places.iter().map(|place| place.ceil() as usize))?;
-        let shape = [vec![len], vec![1; self.rank() - axis - 1]].concat();
-        // As a weighted sum, and with no weight of zero, an infinity stays one. A whole place has itself above it.
-        let shares: Vec<f64> = fractions.iter().map(|&fraction| if fraction == 0.0 { 0.5 } else { fraction }).collect();
-        below.in_wide_type(|below| {
-            let shares = self.graph.literal(below.dtype, &shape, &shares)?;
-            above.widened()?.mul(&shares)?.add(&below.mul(&shares.scalar(1)?.sub(&shares)?)?)
+        self.in_wide_type(|x| match x.suits_layers() {
+            true => x.in_order(&x.memory_order(), |x, places| x.resampling_layer(places[axis], &taps)),
+            false => x.sum_taps(axis, &taps),
         })
+    }
+
+    fn resampling_layer(&self, axis: usize, taps: &[Vec<(usize, f64)>]) -> Result<Self> {
+        let mut shape = self.shape().to_vec();
+        let len = std::mem::replace(&mut shape[axis], taps.len());
+        let (outer, inner) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+        let taps = taps.iter().map(|taps| taps.iter().map(|&(at, weight)| (at, weight as f32)).collect()).collect();
+        self.packed()?.layer(LayerKind::Resampling(Resampling { outer, len, inner, taps }), &[], &shape)
+    }
+
+    fn sum_taps(&self, axis: usize, taps: &[Vec<(usize, f64)>]) -> Result<Self> {
+        let most = taps.iter().map(Vec::len).max().unwrap_or(1);
+        let shape = [vec![taps.len()], vec![1; self.rank() - axis - 1]].concat();
+        let term = |nth: usize| {
+            // A position with fewer taps shares out its last one.
+            let tap = |own: &Vec<(usize, f64)>| match own.len() - 1 {
+                last if nth < last => own[nth],
+                last => (own[last].0, own[last].1 / (most - last) as f64),
+            };
+            let (positions, weights): (Vec<usize>, Vec<f64>) = taps.iter().map(tap).unzip();
+            self.take_known(axis, positions.into_iter())?.mul(&self.graph.literal(self.dtype, &shape, &weights)?)
+        };
+        (1..most).try_fold(term(0)?, |sum, nth| sum.add(&term(nth)?))
     }
 
     /// Covers an axis with `len` stretches, which overlap if they must, and folds each into one position.
@@ -37,37 +116,6 @@ impl Value {
             fold(&self.narrow(axis, start, ((nth + 1) * size).div_ceil(len) - start)?, &[axis])
         };
         concat(&(0..len).map(stretch).collect::<Result<Vec<_>>>()?, axis)
-    }
-
-    /// The transpose of [`Self::convolve`], with `[channels, features / groups, ..]` as weights. `extra` lengthens
-    /// each axis at its end.
-    pub fn convolve_transposed(
-        &self,
-        weight: &Self,
-        bias: Option<&Self>,
-        windows: &[Window],
-        extra: &[usize],
-        groups: usize,
-    ) -> Result<Self> {
-        fits!(
-            self.rank() == windows.len() + 2 && weight.rank() == self.rank() && groups > 0,
-            "{self} cannot be convolved with {weight} in {groups} groups"
-        );
-        // It is a plain convolution, with mirrored weights, of the input spread out by zeros.
-        let (zero, mut spread, mut mirrored) = (self.scalar(0)?, self.clone(), weight.clone());
-        for ((window, &extra), axis) in windows.iter().zip(extra).zip(2..) {
-            let (gap, margin) = (window.step as i64 - 1, window.reach() as i64 - 1);
-            let mut shape = spread.shape().to_vec();
-            shape[axis] *= window.step;
-            spread = spread.unsqueeze(axis + 1)?.pad(axis + 1, 0, gap, Padding::Constant(&zero))?.reshape(&shape)?;
-            let (before, after) = (margin - window.before as i64, margin - window.after as i64 + extra as i64 - gap);
-            spread = spread.pad_then_crop(axis, before, after, Padding::Constant(&zero))?;
-            mirrored = mirrored.flip(axis)?;
-        }
-        let (channels, features, taps) = (weight.shape()[0] / groups, weight.shape()[1], &weight.shape()[2..]);
-        let grouped = mirrored.reshape(&[&[groups, channels, features], taps].concat())?.swap_axes(1, 2)?;
-        let plain: Vec<Window> = windows.iter().map(|&own| Window { step: 1, before: 0, after: 0, ..own }).collect();
-        spread.convolve(&grouped.reshape(&[&[groups * features, channels], taps].concat())?, bias, &plain, groups)
     }
 
     /// The present length of an axis that is to get another.

@@ -116,8 +116,10 @@ const SIGNATURES: &[(&str, &str)] = &[
     ("adaptive_avg_pool1d adaptive_max_pool1d", "self output_size"),
     ("upsample_nearest1d _upsample_nearest_exact1d", "self output_size scale_factors:L | self output_size scales | \
         self output_size scales_h scales_w | self output_size scales_d scales_h scales_w"),
-    ("upsample_linear1d", "self output_size align_corners scale_factors:L | self output_size align_corners scales | \
+    ("upsample_linear1d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa", "self \
+        output_size align_corners scale_factors:L | self output_size align_corners scales | \
         self output_size align_corners scales_h scales_w | self output_size align_corners scales_d scales_h scales_w"),
+    ("grid_sampler", "input grid interpolation_mode padding_mode align_corners"),
     ("im2col", "self kernel_size dilation padding stride"),
     ("rnn_tanh rnn_relu gru lstm", "input hx params has_biases:B num_layers dropout train bidirectional batch_first"),
     ("rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell", "input hx w_ih w_hh b_ih b_hh"),

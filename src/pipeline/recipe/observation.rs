@@ -95,7 +95,7 @@ impl Frame {
     fn add(&mut self, term: &Term, sources: &mut Sources) -> Result<Share> {
         let (value, rest) = sources.read(term)?;
         let size = value.len();
-        crate::limits::check_arena((self.scales.len() + size) * 64)?;
+        crate::limits::check_table((self.scales.len() + size) * 64)?;
         let (offsets, rest) = (numbers("offset", &term.offset, 0.0, size)?, rest.unwrap_or_else(|| vec![0.0; size]));
         self.shifts.extend(offsets.iter().zip(rest).map(|(offset, rest)| -offset - rest));
         self.scales.extend(numbers("scale", &term.scale, 1.0, size)?);

@@ -39,7 +39,12 @@ template <class T> __device__ __noinline__ T float_unary(u32 op, T x) {
     case Unary::Sigmoid:
     case Unary::Silu: return (op == Unary::Silu ? finite_below : T(1)) * (T(1) / (T(1) + exp(-x)));
     case Unary::Gelu: return finite_below * (T(0.5) * erfc(-x * T(0.70710678118654752440)));
-    case Unary::Softplus: return relu + log1p(exp(-fabs(x)));
+    case Unary::Softplus:
+    case Unary::Mish: {
+        T softplus = relu + log1p(exp(-fabs(x)));
+        return op == Unary::Mish ? finite_below * tanh(softplus) : softplus;
+    }
+    case Unary::HardSwish: return x <= -3 ? 0 : x >= 3 ? x : x * ((x + 3) / 6);
     }
     return x;
 }

@@ -17,6 +17,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Fram
         const DeviceState& device = body_of<DeviceState>(step);
         switch (step.kind) {
         case Kind::Pack: pack(frame, body_of<Pack>(step)); break;
+        case Kind::Rearrange: rearrange(frame, body_of<Rearrange>(step)); break;
         case Kind::Fill: fill(frame, body_of<Fill>(step)); break;
         case Kind::Map:
             map(frame, body_of<Map>(step), &step + 1);

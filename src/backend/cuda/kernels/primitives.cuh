@@ -22,6 +22,20 @@ __device__ inline void pack(const Frame& frame, const Pack& step) {
     }
 }
 
+__device__ inline void rearrange(const Frame& frame, const Rearrange& step) {
+    const CopyAxis* axes = at<CopyAxis>(frame, step.axes);
+    for (u32 item = first_item(); item < step.len; item += all_threads()) {
+        i64 from = 0, to = 0;
+#pragma unroll 1
+        for (u32 axis = step.rank, rest = item; axis-- > 0; rest /= axes[axis].len) {
+            i64 position = rest % axes[axis].len;
+            from += position * axes[axis].from;
+            to += position * axes[axis].to;
+        }
+        store(at(frame, step.to) + to * step.size, step.size, load(at(frame, step.from) + from * step.size, step.size));
+    }
+}
+
 __device__ inline void fill(const Frame& frame, const Fill& step) {
     for (u32 item = first_item(); item < step.len; item += all_threads()) {
         Bits bits = load(at(frame, step.pattern) + item % step.pattern_len * step.size, step.size);
@@ -59,6 +73,8 @@ __device__ inline void map(const Frame& frame, const Map& step, const Step* inst
                 if (instruction.operands[nth] == Operand::Result) return results[instruction.arguments[nth]];
                 u32 size = size_of(instruction.types[nth]);
                 u32 index = instruction.operands[nth] == Operand::Scalar ? 0 : item;
+                if (instruction.operands[nth] == Operand::Cycle)
+                    index = item / instruction.repeats[nth] % instruction.periods[nth];
                 return load(at(frame, instruction.arguments[nth]) + index * size, size);
             };
             Bits result = results[position] =
@@ -148,6 +164,15 @@ __device__ inline float4 partial_product(const Frame& frame, const Product& step
     return sums;
 }
 
+// Stores a sum after its epilogue.
+__device__ inline void finish_sum(const Frame& frame, const Product& step, u32 index, u32 column, f32 sum) {
+    if (step.scales != 0) sum *= at<f32>(frame, step.scales)[column];
+    if (step.shifts != 0) sum += at<f32>(frame, step.shifts)[column];
+    if (step.has_addend) sum += at<f32>(frame, step.addend)[index];
+    sum = sum < step.low ? step.low : sum > step.high ? step.high : sum;
+    at<f32>(frame, step.to)[index] = step.has_activation ? float_unary(step.activation, sum) : sum;
+}
+
 __device__ inline void single_product(const Frame& frame, const Product& step, Partials& partials) {
     u32 groups_per_line = (step.columns + 3) / 4, groups = step.batch * step.rows * groups_per_line;
     u32 width = BLOCK_THREADS / step.slices;
@@ -161,9 +186,9 @@ __device__ inline void single_product(const Frame& frame, const Product& step, P
             u32 group = tile + item / 4, column = group % groups_per_line * 4 + item % 4;
             if (group >= groups || column >= step.columns) continue;
             u32 index = group / groups_per_line * step.columns + column;
-            f32 sum = step.has_bias ? at<f32>(frame, step.bias)[index] : 0;
+            f32 sum = 0;
             for (u32 slice = 0; slice < step.slices; slice++) sum += partials.floats[4 * width * slice + item];
-            at<f32>(frame, step.to)[index] = step.has_activation ? float_unary(step.activation, sum) : sum;
+            finish_sum(frame, step, index, column, sum);
         }
         __syncthreads();
     }

@@ -2,8 +2,8 @@
 
 use super::Lowering::One;
 use super::{Call, Item, Table, required};
-use crate::error::{Result, bail};
-use crate::graph::ops::{self, Pool, Window, fits};
+use crate::error::{Result, bail, ensure};
+use crate::graph::ops::{self, Filter, GridSampling, Interpolation, Outside, Pool, Window, fits};
 use crate::graph::{Binary, Value};
 
 pub(super) const TABLE: Table = &[
@@ -26,20 +26,26 @@ pub(super) const TABLE: Table = &[
     ),
     (
         "upsample_nearest1d upsample_nearest2d upsample_nearest3d",
-        One(|call| resize(call, |at, step| (at * step).floor())),
+        One(|call| resize(call, Filter::Linear, false, |at, step| (at * step).floor())),
     ),
     (
         "_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
-        One(|call| resize(call, |at, step| ((at + 0.5) * step).floor())),
+        One(|call| resize(call, Filter::Linear, false, |at, step| ((at + 0.5) * step).floor())),
     ),
     (
         "upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
-        One(|call| resize(call, |at, step| (at + 0.5) * step - 0.5)),
+        One(|call| resize(call, Filter::Linear, false, centre)),
     ),
+    ("upsample_bicubic2d", One(|call| resize(call, CUBIC, false, centre))),
+    ("_upsample_bilinear2d_aa", One(|call| resize(call, Filter::Linear, true, centre))),
+    ("_upsample_bicubic2d_aa", One(|call| resize(call, Filter::Cubic(-0.5), true, centre))),
+    ("grid_sampler grid_sampler_2d grid_sampler_3d", One(grid_sample)),
     ("pixel_shuffle", One(pixel_shuffle)),
     ("pixel_unshuffle", One(pixel_unshuffle)),
     ("im2col", One(columns)),
 ];
+
+const CUBIC: Filter = Filter::Cubic(-0.75);
 
 /// A window for each axis of `taps`. `steps` are the strides if none are given.
 fn windows(call: &Call, taps: &[usize], steps: &[usize]) -> Result<Vec<Window>> {
@@ -97,8 +103,12 @@ fn adaptive_pool(call: &Call, fold: fn(&Value, &[usize]) -> Result<Value>) -> Re
     (0..x.rank()).rev().zip(sizes.into_iter().rev()).try_fold(x, |x, (axis, len)| x.pool_to(axis, len, fold))
 }
 
+fn centre(at: f32, step: f32) -> f32 {
+    (at + 0.5) * step - 0.5
+}
+
 /// `source` says where a position comes from, given the distance between two. Torch finds that in floats.
-fn resize(call: &Call, source: fn(f32, f32) -> f32) -> Result<Value> {
+fn resize(call: &Call, filter: Filter, antialiases: bool, source: fn(f32, f32) -> f32) -> Result<Value> {
     let mut x = call.operand(0)?;
     let axes = x.rank() - x.axis(2)?;
     let (sizes, aligns_corners) = (call.per_axis("output_size", axes)?, call.flag("align_corners", false)?);
@@ -113,13 +123,33 @@ fn resize(call: &Call, source: fn(f32, f32) -> f32) -> Result<Value> {
             (None, None) => bail!(Unsupported, "it has neither a size nor a scale"),
         };
         let step = factor.map_or(size as f32 / len as f32, |factor| factor.recip() as f32);
-        x = x.resample(2 + axis, len, |at| match aligns_corners {
+        ensure!(!(antialiases && aligns_corners), Unsupported, "antialiasing with aligned corners is not supported");
+        let widening = if antialiases && len != size { f64::from(step).max(1.0) } else { 1.0 };
+        let how = Interpolation { filter, widening, excludes_outside: antialiases };
+        x = x.resample(2 + axis, len, how, |at| match aligns_corners {
             _ if len == size => at as f64,
             true => at as f64 * (size - 1) as f64 / (len.max(2) - 1) as f64,
             false => source(at as f32, step).into(),
         })?;
     }
     Ok(x)
+}
+
+fn grid_sample(call: &Call) -> Result<Value> {
+    let filter = match call.int("interpolation_mode", 0)? {
+        0 => Some(Filter::Linear),
+        1 => None,
+        2 => Some(CUBIC),
+        other => bail!(Unsupported, "the interpolation mode {other} is not supported"),
+    };
+    let outside = match call.int("padding_mode", 0)? {
+        0 => Outside::Zeros,
+        1 => Outside::Border,
+        2 => Outside::Reflection,
+        other => bail!(Unsupported, "the padding mode {other} is not supported"),
+    };
+    GridSampling { filter, outside, aligns_corners: call.flag("align_corners", false)? }
+        .apply(call.input()?, call.tensor("grid")?)
 }
 
 /// From an image's shape and a factor: that shape split, and the result's.

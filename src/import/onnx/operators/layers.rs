@@ -44,22 +44,26 @@ fn spatial_axes(call: &Call) -> Result<Vec<usize>> {
 }
 
 pub(super) fn convolution(call: &Call) -> Result<Value> {
-    let (windows, groups) = (windows(call, &kernel(call)?)?, ops::length(call.int("group", 1))?);
-    call.input(0)?.convolve(call.input(1)?, call.optional(2)?, &windows, groups)
+    convolve(call, call.input(0)?, call.input(1)?, call.optional(2)?)
+}
+
+/// `x` has the shape of the first input.
+pub(super) fn convolve(call: &Call, x: &Value, weight: &Value, bias: Option<&Value>) -> Result<Value> {
+    x.convolve(weight, bias, &windows(call, &kernel(call, weight)?)?, ops::length(call.int("group", 1))?)
 }
 
 fn transposed_convolution(call: &Call) -> Result<Value> {
     let padding = call.text("auto_pad", "")?;
     // Here it means another thing than in a convolution, and engines disagree on what.
     ensure!(!padding.starts_with("SAME"), Unsupported, "the padding '{padding}' is not supported");
-    let (windows, groups) = (windows(call, &kernel(call)?)?, ops::length(call.int("group", 1))?);
+    let (windows, groups) = (windows(call, &kernel(call, call.input(1)?)?)?, ops::length(call.int("group", 1))?);
     let extra = call.ints("output_padding").map_or(Ok(vec![0; windows.len()]), lengths)?;
     fits!(extra.len() == windows.len(), "its output padding does not fit its kernel");
     call.input(0)?.convolve_transposed(call.input(1)?, call.optional(2)?, &windows, &extra, groups)
 }
 
-fn kernel(call: &Call) -> Result<Vec<usize>> {
-    call.ints("kernel_shape").map_or(Ok(call.input(1)?.shape().iter().skip(2).copied().collect()), lengths)
+fn kernel(call: &Call, weight: &Value) -> Result<Vec<usize>> {
+    call.ints("kernel_shape").map_or(Ok(weight.shape().iter().skip(2).copied().collect()), lengths)
 }
 
 fn pool(call: &Call, kind: Pool) -> Result<Value> {

@@ -6,6 +6,7 @@ mod fused;
 mod indexing;
 mod layers;
 mod movement;
+mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
@@ -28,7 +29,10 @@ type Table = &'static [(&'static str, Lowering)];
 
 fn all() -> impl Iterator<Item = &'static (&'static str, Lowering)> {
     let tables = [elementwise::TABLE, movement::TABLE, indexing::TABLE, reduce::TABLE, layers::TABLE];
-    tables.into_iter().chain([resize::TABLE, recurrent::TABLE, attention::TABLE, random::TABLE, fused::TABLE]).flatten()
+    tables
+        .into_iter()
+        .chain([resize::TABLE, recurrent::TABLE, attention::TABLE, random::TABLE, fused::TABLE, quantized::TABLE])
+        .flatten()
 }
 
 pub(super) fn find(node: &proto::Node) -> Option<Lowering> {
@@ -39,10 +43,9 @@ pub(super) fn find(node: &proto::Node) -> Option<Lowering> {
 /// ONNX's other operators, up to this operator set.
 const OTHERS: (i64, &str) = (
     25,
-    "AffineGrid BlackmanWindow Col2Im ConvInteger DFT DeformConv DequantizeLinear Det DynamicQuantizeLinear \
-     GridSample HammingWindow HannWindow ImageDecoder MatMulInteger MaxRoiPool MaxUnpool MelWeightMatrix \
-     NegativeLogLikelihoodLoss NonMaxSuppression Optional OptionalGetElement OptionalHasElement QLinearConv \
-     QLinearMatMul QuantizeLinear RegexFullMatch RoiAlign STFT Scan SequenceEmpty SequenceErase SequenceInsert \
+    "AffineGrid BlackmanWindow Col2Im DFT DeformConv Det HammingWindow HannWindow ImageDecoder MaxRoiPool MaxUnpool \
+     MelWeightMatrix NegativeLogLikelihoodLoss NonMaxSuppression Optional OptionalGetElement OptionalHasElement \
+     RegexFullMatch RoiAlign STFT Scan SequenceEmpty SequenceErase SequenceInsert \
      SequenceMap SoftmaxCrossEntropyLoss StringConcat StringNormalizer StringSplit TfIdfVectorizer Unique Upsample",
 );
 /// Those that ONNX Runtime has under ONNX's name.

@@ -1,13 +1,13 @@
-//! Resizing by the nearest position, or linearly.
+//! Resizing, and sampling at a grid of places.
 
 use super::Lowering::One;
 use super::{Call, Table};
 use crate::error::{Result, bail, ensure};
 use crate::graph::Value;
-use crate::graph::ops::{self, fits};
+use crate::graph::ops::{self, Filter, GridSampling, Interpolation, Outside, fits};
 use crate::import::onnx::call::{axes, lengths};
 
-pub(super) const TABLE: Table = &[("Resize", One(resize))];
+pub(super) const TABLE: Table = &[("Resize", One(resize)), ("GridSample", One(grid_sample))];
 
 /// One axis's change of length. Which position is nearest hangs on rounding, so this keeps to ONNX Runtime's floats.
 #[derive(Clone, Copy)]
@@ -19,10 +19,13 @@ struct Stretch {
 
 fn resize(call: &Call) -> Result<Value> {
     ensure!(call.opset >= 11, Unsupported, "it is supported from opset 11 on");
-    // These concern only the cubic, filtered and cropping forms, which are refused.
-    call.ignore(&["cubic_coeff_a", "exclude_outside", "extrapolation_value"]);
+    // They concern only the cropping form, which is refused.
+    call.ignore(&["extrapolation_value"]);
     call.optional(1)?;
-    ensure!(!call.flag("antialias", false), Unsupported, "antialiasing is not supported");
+    let (mode, slope) = (call.text("mode", "nearest")?, call.float("cubic_coeff_a", -0.75));
+    let filter = if mode == "cubic" { Filter::Cubic(slope) } else { Filter::Linear };
+    let antialiases = call.flag("antialias", false) && mode != "nearest";
+    let excludes_outside = call.flag("exclude_outside", false);
     let policy = call.text("keep_aspect_ratio_policy", "stretch")?;
     ensure!(policy == "stretch", Unsupported, "the aspect policy '{policy}' is not supported");
 
@@ -43,7 +46,10 @@ fn resize(call: &Call) -> Result<Value> {
         if scale != 1.0 {
             // Engines disagree on whether such an axis is read at other positions.
             ensure!(stretch.to != from, Unsupported, "a scale of {scale} that keeps the length is not supported");
-            x = x.resample(axis, len, |at| snap(source(at as f32, stretch)).into())?;
+            let widening = if antialiases { f64::from(scale).recip().max(1.0) } else { 1.0 };
+            x = x.resample(axis, len, Interpolation { filter, widening, excludes_outside }, |at| {
+                snap(source(at as f32, stretch)).into()
+            })?;
         }
     }
     Ok(x)
@@ -69,11 +75,29 @@ fn source(call: &Call, stretch: Stretch) -> Result<fn(f32, Stretch) -> f32> {
 /// Moves a place to the position that is read, or leaves it between two.
 fn snapping(call: &Call) -> Result<fn(f32) -> f32> {
     Ok(match (call.text("mode", "nearest")?.as_str(), call.text("nearest_mode", "round_prefer_floor")?.as_str()) {
-        ("linear", _) => |place| place,
+        ("linear" | "cubic", _) => |place| place,
         ("nearest", "floor") => f32::floor,
         ("nearest", "ceil") => f32::ceil,
         ("nearest", "round_prefer_floor") => |place| (place - 0.5).ceil(),
         ("nearest", "round_prefer_ceil") => f32::round,
         ("nearest", other) | (other, _) => bail!(Unsupported, "the mode '{other}' is not supported"),
     })
+}
+
+fn grid_sample(call: &Call) -> Result<Value> {
+    let filter = match call.text("mode", "linear")?.as_str() {
+        "nearest" => None,
+        "linear" | "bilinear" => Some(Filter::Linear),
+        "cubic" | "bicubic" => Some(Filter::Cubic(-0.75)),
+        other => bail!(Unsupported, "the mode '{other}' is not supported"),
+    };
+    let outside = match call.text("padding_mode", "zeros")?.as_str() {
+        "zeros" => Outside::Zeros,
+        "border" => Outside::Border,
+        "reflection" => Outside::Reflection,
+        other => bail!(Unsupported, "the padding '{other}' is not supported"),
+    };
+    ensure!(call.input(0)?.dtype.is_float(), Unsupported, "sampling integers is not supported");
+    GridSampling { filter, outside, aligns_corners: call.flag("align_corners", false) }
+        .apply(call.input(0)?, call.input(1)?)
 }

@@ -1,4 +1,4 @@
-//! Priority, affinity and locked memory for the loop's thread.
+//! Priority, affinity and locked memory for the loop's thread and its workers.
 
 use std::io;
 
@@ -27,7 +27,7 @@ pub struct RealTimeReport {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct RealTimeOptions {
+pub(crate) struct RealTimeOptions {
     pub priority: Option<i32>,
     pub cpus: Vec<usize>,
     pub locks_memory: bool,
@@ -35,7 +35,7 @@ pub(super) struct RealTimeOptions {
 }
 
 /// The thread's earlier settings. Dropping this, on the same thread, restores them.
-pub(super) struct Earlier {
+pub(crate) struct Earlier {
     scheduling: Option<(i32, libc::sched_param)>,
     cpus: Option<libc::cpu_set_t>,
     timer_slack: i32,
@@ -52,7 +52,7 @@ impl RealTimeOptions {
         Ok(())
     }
 
-    /// Applies the real_time to the calling thread.
+    /// Applies the settings to the calling thread.
     pub fn apply(&self) -> (RealTimeReport, Earlier) {
         // SAFETY: these calls take only numbers. Slack would let the kernel add 50 µs to every sleep.
         let timer_slack = unsafe {
