@@ -8,6 +8,7 @@ use std::hint::black_box;
 use std::path::Path;
 
 use pulp::Simd;
+use spinal::{LoadOptions, WeightType};
 use support::{common, onnx_runtime};
 
 fn main() {
@@ -22,32 +23,44 @@ fn main() {
     }
 
     println!(
-        "| Pipeline | Spinal, µs | ONNX Runtime, µs | Times faster | Floor, µs | Times the floor |\n|---|--:|--:|--:|--:|--:|"
+        "| Pipeline | Spinal, µs | ONNX Runtime, µs | Times faster | Floor, µs | Times the floor | int16, µs | Times faster |\n\
+         |---|--:|--:|--:|--:|--:|--:|--:|"
     );
-    let mut speedups = Vec::new();
+    let (mut speedups, mut narrow_speedups) = (Vec::new(), Vec::new());
     for folder in folders {
         let name = folder.file_name().unwrap().to_string_lossy().into_owned();
         if !support::is_selected(&name) {
             continue;
         }
         let mut instance = support::bound_instance(&folder);
+        let mut narrow = support::bound_instance_with(LoadOptions::new().weights(WeightType::Int16), &folder);
         let mut models = support::files_ending_in(&folder, ".onnx");
         // ONNX Runtime cannot run a Warp segment, so it is spared that model.
         models.retain(|model| !std::fs::read(model).unwrap().windows(9).any(|bytes| bytes == b"WrpRunner"));
         let mut models: Vec<_> = models.iter().map(|model| onnx_runtime::Model::load(&environment, model)).collect();
         let floor = Floor::new(&folder);
 
-        let [spinal, peer, floor] = support::race([
+        let [spinal, peer, floor, narrow] = support::race([
             &mut || instance.step().unwrap(),
             &mut || models.iter_mut().for_each(onnx_runtime::Model::run),
             &mut || floor.pass(),
+            &mut || narrow.step().unwrap(),
         ]);
-        println!("| `{name}` | {spinal:.2} | {peer:.2} | {:.1} | {floor:.2} | {:.2} |", peer / spinal, spinal / floor);
-        speedups.extend(policies.contains(&folder).then_some(peer / spinal));
+        let (speedup, narrow_speedup, over_floor) = (peer / spinal, peer / narrow, spinal / floor);
+        println!(
+            "| `{name}` | {spinal:.2} | {peer:.2} | {speedup:.1} | {floor:.2} | {over_floor:.2} | {narrow:.2} | {narrow_speedup:.1} |"
+        );
+        if policies.contains(&folder) {
+            speedups.push(speedup);
+            narrow_speedups.push(narrow_speedup);
+        }
     }
     if !speedups.is_empty() {
-        let mean = speedups.iter().product::<f64>().powf((speedups.len() as f64).recip());
-        println!("\nGeometric mean over {} policies: {mean:.2} times faster", speedups.len());
+        let [wide, narrow] = [&speedups, &narrow_speedups].map(|ratios| support::geometric_mean(ratios));
+        println!(
+            "\nGeometric mean over {} policies: {wide:.2} times faster, and {narrow:.2} with int16",
+            speedups.len()
+        );
     }
 }
 
@@ -62,8 +75,7 @@ struct Floor {
 impl Floor {
     fn new(folder: &Path) -> Self {
         const HUGE_PAGE: usize = 2 << 20;
-        let report: serde_json::Value =
-            serde_json::from_str(&spinal::LoadOptions::new().inspect(folder).unwrap()).unwrap();
+        let report: serde_json::Value = serde_json::from_str(&LoadOptions::new().inspect(folder).unwrap()).unwrap();
         let files = [".onnx", ".onnx.data"].into_iter().flat_map(|end| support::files_ending_in(folder, end));
         // Packing pads the weights, and the files hold more than weights: the smaller is the stricter floor.
         let stored: u64 = files.map(|file| file.metadata().unwrap().len()).sum();

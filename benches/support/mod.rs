@@ -3,7 +3,10 @@
 
 #[path = "../../tests/common/mod.rs"]
 pub mod common;
+#[cfg(target_arch = "x86_64")]
+pub mod hide_avx512;
 pub mod onnx_runtime;
+pub mod openvino;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -15,19 +18,20 @@ use spinal::{Engine, Instance, LoadOptions, Mapping, Pipeline, Tensor, Trace};
 /// They take turns, so that a noisy moment hits all alike. A turn first repeats the call untimed, since the
 /// others have evicted its data, and then times enough calls for the clock's own cost to vanish.
 pub fn race<const N: usize>(mut contenders: [&mut dyn FnMut(); N]) -> [f64; N] {
-    const TURNS: usize = 400;
     let time = |call: &mut dyn FnMut(), count: usize| {
         let start = Instant::now();
         (0..count).for_each(|_| call());
         start.elapsed().as_secs_f64() * 1e6 / count as f64
     };
-    let counts = contenders
-        .each_mut()
-        .map(|call| (20.0 / (0..20).map(|_| time(call, 1)).fold(f64::MAX, f64::min)).ceil() as usize);
+    let fastest = contenders.each_mut().map(|call| (0..20).map(|_| time(call, 1)).fold(f64::MAX, f64::min));
+    // Slow calls take fewer turns, and leave nothing in the caches after their first.
+    let round: f64 = fastest.iter().sum();
+    let (turns, repeats) = (((2e6 / round) as usize).clamp(12, 400), if round > 2e4 { 1 } else { 6 });
     let mut samples = [(); N].map(|()| Vec::new());
-    for _ in 0..TURNS {
-        for ((call, &count), samples) in contenders.iter_mut().zip(&counts).zip(&mut samples) {
-            time(call, count.max(6));
+    for _ in 0..turns {
+        for ((call, fastest), samples) in contenders.iter_mut().zip(fastest).zip(&mut samples) {
+            let count = (20.0 / fastest).ceil() as usize;
+            time(call, count.max(repeats));
             samples.extend((0..3).map(|_| time(call, count)));
         }
     }
@@ -37,6 +41,10 @@ pub fn race<const N: usize>(mut contenders: [&mut dyn FnMut(); N]) -> [f64; N] {
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
+}
+
+pub fn geometric_mean(ratios: &[f64]) -> f64 {
+    ratios.iter().product::<f64>().powf((ratios.len() as f64).recip())
 }
 
 /// Whether the command line selects a case. With no names, it selects all.
