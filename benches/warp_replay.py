@@ -1,7 +1,8 @@
 """Warp's side of warp.rs: warp_replay.py CORPUS
 
-Each line read names a bundle and some of its kernels. The answer is the microseconds that Warp takes to replay a
-capture of those launches on the CPU. The kernels are the corpus's own source; the inputs are its trace's first.
+Each line read names a bundle and some of its kernels, or a case and its folder. The answer is the microseconds that
+Warp takes to replay a capture of those launches on the CPU. The kernels are the corpus's own source; the inputs are
+its trace's first.
 """
 
 import sys
@@ -24,11 +25,13 @@ REPEATS = 20
 Launch = tuple[Any, list[Any]]
 
 
-def load_cases() -> Any:
-    """The module that made the corpus. Only exporting needs the packages that are replaced here."""
-    sys.modules.update({name: MagicMock() for name in ("leapp", "torch", "yaml")})
+def load_cases(module: str) -> Any:
+    """A module that made the corpus. Apart from noise, only exporting needs the packages that are replaced here."""
+    torch, random = MagicMock(), np.random.default_rng(0)
+    torch.randn = lambda *shape: MagicMock(numpy=lambda: random.normal(size=shape).astype(np.float32))
+    sys.modules.update(leapp=MagicMock(), torch=torch, yaml=MagicMock())
     sys.path.insert(0, str(CORPUS / "make"))
-    return __import__("warp_cases")
+    return __import__(module)
 
 
 def launches(bundle: str, cases: Any) -> list[tuple[str, Launch]]:
@@ -71,16 +74,32 @@ def launches(bundle: str, cases: Any) -> list[tuple[str, Launch]]:
 
 
 @cache
-def capture(bundle: str, *kernels: str) -> tuple[Any, object]:
-    """The graph, and the arrays that it needs alive."""
-    cases = load_cases()
+def capture(bundle: str, *kernels: str) -> tuple[Any, int, object]:
+    """The graph, how often it holds the launches, and the arrays that it needs alive."""
+    cases = load_cases("warp_cases")
     chosen = [(getattr(cases, name), launch) for name, launch in launches(bundle, cases) if name in kernels]
     for kernel, _ in chosen:
         wp.load_module(kernel.module, device="cpu")
     with wp.ScopedCapture(device="cpu", force_module_load=False) as scope:
         for kernel, (shape, arguments) in chosen * REPEATS:
             wp.launch(kernel, dim=shape, inputs=arguments)
-    return scope.graph, chosen
+    return scope.graph, REPEATS, chosen
+
+
+@cache
+def capture_case(name: str, folder: str) -> tuple[Any, int, object]:
+    """The same for all the launches of a case."""
+    case = load_cases("warp_physics_cases" if name.startswith("mjw_") else "warp_field_cases").CASES[name]()
+    trace, outputs = load_file(Path(folder) / "trace.safetensors"), case.allocate()
+    inputs = [wp.array(trace[f"{case.node}/{port}"][0], dtype=dtype) for port, dtype in case.inputs.items()]
+    case.launch(*inputs, **outputs)
+    start = time.perf_counter()
+    case.launch(*inputs, **outputs)
+    repeats = 1 + int(5e-3 / (time.perf_counter() - start))
+    with wp.ScopedCapture(device="cpu", force_module_load=False) as scope:
+        for _ in range(repeats):
+            case.launch(*inputs, **outputs)
+    return scope.graph, repeats, (case, inputs, outputs)
 
 
 def main() -> None:
@@ -88,13 +107,14 @@ def main() -> None:
     wp.config.log_level = wp.LOG_WARNING
     wp.set_device("cpu")
     for request in sys.stdin:
-        graph, _ = capture(*request.split())
+        name, rest = request.rstrip("\n").split(" ", 1)
+        graph, repeats, _ = capture(name, *rest.split()) if name.startswith("warp_") else capture_case(name, rest)
         seconds = []
         for _turn in range(3):
             start = time.perf_counter()
             wp.capture_launch(graph)
             seconds.append(time.perf_counter() - start)
-        print(seconds[-1] / REPEATS * 1e6, file=answers, flush=True)
+        print(seconds[-1] / repeats * 1e6, file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ impl Compiled {
             }
             None => {
                 let isa = if options.portable { Isa::PORTABLE } else { Isa::detect(plan.multiplications()) };
-                let mut compiler = SegmentCompiler::new(options.loop_budget);
+                let mut compiler = SegmentCompiler::new(options.loop_budget).with_workers(options.threads.count > 1);
                 let program = cpu::Program::compile(plan, isa, options.threads.clone(), &mut compiler)?;
                 (Backend::Cpu(Arc::new(program)), compiler.module_times())
             }

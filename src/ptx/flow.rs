@@ -6,7 +6,7 @@ use super::program::{BUDGET, Instruction, ParsedKernel, Register, cost};
 use crate::error::{Result, ensure};
 
 /// Bounds the memory that a damaged or enormous kernel can take.
-const MAX_LIVE_PAIRS: usize = 8 << 20;
+const MAX_LIVE_PAIRS: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Block {
@@ -22,6 +22,8 @@ pub(super) struct Flow {
     pub blocks: Vec<Block>,
     /// For each instruction that starts a reachable block, that block.
     block_at: Vec<usize>,
+    /// For each register, whether no block lists it as live, since its one value is good wherever it is read.
+    pub is_single: Vec<bool>,
 }
 
 /// What may happen between one visit to a loop's first block and the next.
@@ -37,7 +39,8 @@ pub(super) struct Loop {
 }
 
 impl Flow {
-    pub fn new(program: &ParsedKernel) -> Result<Self> {
+    /// Without `lists_all`, the registers that are written once, before every read, are left out of the live ones.
+    pub fn new(program: &ParsedKernel, lists_all: bool) -> Result<Self> {
         let instructions = &program.instructions;
         let mut starts = vec![false; instructions.len() + 1];
         for (index, instruction) in instructions.iter().enumerate() {
@@ -68,7 +71,11 @@ impl Flow {
         }
         postorder.reverse();
 
-        let mut flow = Self { blocks: postorder, block_at: vec![0; instructions.len()] };
+        let mut flow = Self {
+            blocks: postorder,
+            block_at: vec![0; instructions.len()],
+            is_single: vec![false; program.registers.len()],
+        };
         for (index, block) in flow.blocks.iter().enumerate() {
             flow.block_at[block.instructions.start] = index;
         }
@@ -77,7 +84,7 @@ impl Flow {
                 flow.blocks[flow.block_at[start]].predecessors.push(index);
             }
         }
-        flow.find_live_registers(program)?;
+        flow.find_live_registers(program, lists_all)?;
         Ok(flow)
     }
 
@@ -86,8 +93,38 @@ impl Flow {
         self.block_at[instruction]
     }
 
+    /// Numbers the blocks so that each comes first in a range of those that can only be reached through it.
+    fn dominated(&self) -> Vec<Range<usize>> {
+        const UNKNOWN: usize = usize::MAX;
+        let mut parents = vec![UNKNOWN; self.blocks.len()];
+        let mut has_changed = true;
+        parents[0] = 0;
+        while std::mem::take(&mut has_changed) {
+            for (index, block) in self.blocks.iter().enumerate().skip(1) {
+                let common = |mut a: usize, mut b: usize| {
+                    while a != b {
+                        if a > b { a = parents[a] } else { b = parents[b] }
+                    }
+                    a
+                };
+                let known = block.predecessors.iter().copied().filter(|&it| parents[it] != UNKNOWN);
+                let parent = known.reduce(common).expect("a block follows one of its predecessors");
+                has_changed |= std::mem::replace(&mut parents[index], parent) != parent;
+            }
+        }
+        let mut sizes = vec![1; parents.len()];
+        (1..parents.len()).rev().for_each(|index| sizes[parents[index]] += sizes[index]);
+        let (mut ranges, mut next) = (vec![0..sizes[0]; parents.len()], vec![1; parents.len()]);
+        for index in 1..parents.len() {
+            let start = next[parents[index]];
+            (ranges[index], next[index]) = (start..start + sizes[index], start + 1);
+            next[parents[index]] += sizes[index];
+        }
+        ranges
+    }
+
     /// Walks back from each read of a register to the writes that reach it.
-    fn find_live_registers(&mut self, program: &ParsedKernel) -> Result<()> {
+    fn find_live_registers(&mut self, program: &ParsedKernel, lists_all: bool) -> Result<()> {
         const NONE: usize = usize::MAX;
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         let mut written_in = vec![NONE; program.registers.len()];
@@ -103,6 +140,19 @@ impl Flow {
         }
         reads.sort_unstable();
         writes.sort_unstable();
+        if !lists_all {
+            let dominated = self.dominated();
+            for same in writes.chunk_by(|a, b| a.0 == b.0) {
+                self.is_single[same[0].0] = same.len() == 1;
+            }
+            for &(register, reader) in &reads {
+                self.is_single[register] &= written_in[register] != reader
+                    && dominated
+                        .get(written_in[register])
+                        .is_some_and(|blocks| blocks.contains(&dominated[reader].start));
+            }
+            reads.retain(|&(register, _)| !self.is_single[register]);
+        }
 
         let mut writes = writes.into_iter().peekable();
         let mut last_written = vec![NONE; self.blocks.len()];
@@ -121,7 +171,7 @@ impl Flow {
                 }
             }
             ensure!(
-                pairs <= MAX_LIVE_PAIRS,
+                pairs <= if lists_all { MAX_LIVE_PAIRS / 8 } else { MAX_LIVE_PAIRS },
                 LimitExceeded,
                 "too many registers live across its branches; split the kernel"
             );

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! text ─▶ Module ─▶ ParsedKernel ─▶ Kernel
-//!         (index)   (one entry, calls inlined)   (machine code for one Launch)
+//!         (index)   (one entry, calls inlined)   (for one Launch: machine code, or operations on lanes)
 //! ```
 //!
 //! A kernel never sees a host address. Its pointers lie in the windows of [`space`], and each access is checked
@@ -11,6 +11,8 @@
 mod builder;
 mod flow;
 mod isa;
+mod lanes;
+mod overlap;
 mod parse;
 mod program;
 mod range;
@@ -21,10 +23,12 @@ mod translate;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use lanes::Vectors;
 pub(crate) use parse::Module;
 pub(crate) use program::ParsedKernel;
-pub(crate) use run::{Compiler, Kernel};
-pub(crate) use space::GLOBAL_BASE;
+pub(crate) use run::{Compiler, Fault, Kernel};
+pub(crate) use space::{GLOBAL_BASE, MAX_MESH_BYTES, MESH_BASE};
+pub(crate) use translate::Way;
 
 use crate::error::{Result, ensure};
 
@@ -42,6 +46,25 @@ pub(crate) struct Launch {
     pub memory_bytes: usize,
     /// Arguments from [`ParsedKernel::pack`] to fold into the code. Without them, each run may bring its own.
     pub arguments: Option<Vec<u8>>,
+    pub meshes: MeshMemory,
+}
+
+/// What a kernel can read from [`MESH_BASE`] on. Only a clone is equal to it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct MeshMemory(pub std::sync::Arc<[u8]>);
+
+impl PartialEq for MeshMemory {
+    fn eq(&self, other: &Self) -> bool {
+        std::sync::Arc::ptr_eq(&self.0, &other.0) || self.0.is_empty() && other.0.is_empty()
+    }
+}
+
+impl Eq for MeshMemory {}
+
+impl std::hash::Hash for MeshMemory {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.len().hash(state);
+    }
 }
 
 impl Launch {

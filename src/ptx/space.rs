@@ -10,6 +10,8 @@ pub(super) const DYNAMIC_SHARED: u64 = 0x0200_0000;
 pub(super) const LOCAL_BASE: u64 = 0x0400_0000;
 pub(super) const DATA_BASE: u64 = 0x0800_0000;
 pub(super) const PARAMETER_BASE: u64 = 0x0c00_0000;
+pub(crate) const MESH_BASE: u64 = 0x1000_0000;
+pub(crate) const MAX_MESH_BYTES: usize = (GLOBAL_BASE - MESH_BASE) as usize - (1 << 20);
 /// The lowest address for global memory. It also gives the shortest code, since it fits in an immediate.
 pub(crate) const GLOBAL_BASE: u64 = 0x4000_0000;
 
@@ -26,13 +28,15 @@ pub(super) enum Store {
     /// The module's `.const` and `.global` variables, which are read-only.
     Data,
     Parameters,
+    /// Global memory that is read-only, and that instances share.
+    Meshes,
 }
 
 impl Store {
-    pub const ALL: [Self; 5] = [Self::Global, Self::Local, Self::Shared, Self::Data, Self::Parameters];
+    pub const ALL: [Self; 6] = [Self::Global, Self::Local, Self::Shared, Self::Data, Self::Parameters, Self::Meshes];
 
     pub fn is_writable(self) -> bool {
-        !matches!(self, Self::Data | Self::Parameters)
+        matches!(self, Self::Global | Self::Local | Self::Shared)
     }
 }
 
@@ -62,6 +66,7 @@ impl Layout {
             Store::Shared => Window { origin: DYNAMIC_SHARED - program.shared_bytes, bytes: shared_bytes },
             Store::Data => Window { origin: DATA_BASE, bytes: program.data.len() as u64 },
             Store::Parameters => Window { origin: PARAMETER_BASE, bytes: program.parameter_bytes() as u64 },
+            Store::Meshes => Window { origin: MESH_BASE, bytes: launch.meshes.0.len() as u64 },
         });
         let locals_at = (shared_bytes as usize).next_multiple_of(64);
         let local_stride = (program.local_bytes as usize).next_multiple_of(16);

@@ -1,14 +1,16 @@
 //! Warp's `.wrp` capture: its header, its sections and its metadata. All that differs between formats is here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::archive::Files;
+use super::mesh::{self, Meshes};
 use super::reader::{DAMAGED, Reader};
 use super::records::Records;
 use super::regions::Regions;
 use super::{Module, Operation};
 use crate::error::{Context, Result, bail, ensure, error};
+use crate::ptx::MESH_BASE;
 
 const SUPPORTED: &str = "Spinal reads formats 15 to 20, of Warp 1.16 to 1.20";
 
@@ -26,6 +28,7 @@ pub(super) struct Capture {
     /// The region that each name stands for.
     pub bindings: HashMap<String, u32>,
     pub operations: Vec<Operation>,
+    pub meshes: Vec<u8>,
 }
 
 /// A module's PTX, or why it cannot run. That matters only if one of its kernels is launched.
@@ -47,12 +50,33 @@ impl Capture {
         let sections = sections.at("section table")?;
 
         let metadata = Metadata::parse(sections.get(METADATA_SECTION)?, format, files).at("metadata")?;
-        let regions =
-            sections.get(MEMORY_SECTION).map_or_else(|_| Ok(Regions::default()), Regions::parse).at("memory")?;
-        let mut stream = sections.get(OPERATIONS_SECTION)?;
-        let records = Records { regions: &regions, modules: &metadata.modules, entries: &metadata.entries };
-        let operations = records.parse(stream.u32()?, stream, 0)?;
-        Ok(Self { format, warp_version: metadata.warp_version, regions, bindings: metadata.bindings, operations })
+        let read = |left_out: &HashSet<u32>| {
+            let regions =
+                sections.get(MEMORY_SECTION).map_or_else(|_| Ok(Regions::default()), |it| Regions::parse(it, left_out));
+            regions.at("memory")
+        };
+        let operations = |regions: &Regions, meshes: &HashMap<u64, usize>| {
+            let mut stream = sections.get(OPERATIONS_SECTION)?;
+            Records { regions, modules: &metadata.modules, entries: &metadata.entries, meshes }.parse(
+                stream.u32()?,
+                stream,
+                0,
+            )
+        };
+        let mut regions = read(&HashSet::new())?;
+        if !metadata.meshes.is_empty() {
+            // The arrays that only meshes use cannot change, so instances need no copies. A first reading finds them.
+            operations(&regions, &metadata.meshes.iter().map(|mesh| (mesh.id, 0)).collect())?;
+            let is_own = |id: &u32| !regions.is_used(*id) && !metadata.bindings.values().any(|bound| bound == id);
+            regions = read(&metadata.meshes.iter().flat_map(|mesh| mesh.regions.clone()).filter(is_own).collect())?;
+        }
+        let meshes = Meshes::build(&metadata.meshes, &regions)?;
+        regions.set_words(
+            meshes.find_ids(&metadata.locations, &regions)?.into_iter().map(|(at, it)| (at, MESH_BASE + it as u64)),
+        );
+        let operations = operations(&regions, &meshes.descriptors)?;
+        let Metadata { warp_version, bindings, .. } = metadata;
+        Ok(Self { format, warp_version, regions, bindings, operations, meshes: meshes.memory })
     }
 }
 
@@ -98,6 +122,8 @@ struct Metadata {
     modules: Modules,
     entries: Entries,
     bindings: HashMap<String, u32>,
+    meshes: Vec<mesh::Record>,
+    locations: Vec<mesh::Location>,
 }
 
 impl Metadata {
@@ -106,13 +132,7 @@ impl Metadata {
         let stated = reader.u32()?;
         ensure!(stated == format, InvalidFile, "it has format {stated}, but the header has {format}; {DAMAGED}");
         metadata.warp_version = is_detailed.then(|| reader.string()).transpose()?;
-        let [_architecture, modules, kernels, bindings, meshes, arrays_of_handles] = reader.several(Reader::u32)?;
-        ensure!(meshes == 0, Unsupported, "it holds a mesh, and meshes are not supported; pass the geometry as arrays");
-        ensure!(
-            arrays_of_handles == 0,
-            Unsupported,
-            "it holds an array of handles, and meshes, volumes and hash grids are not supported; pass their data as arrays"
-        );
+        let [_architecture, modules, kernels, bindings, meshes, locations] = reader.several(Reader::u32)?;
 
         for _ in 0..modules {
             let (hash, name, file) = (reader.string()?, reader.string()?, reader.string()?);
@@ -133,6 +153,9 @@ impl Metadata {
         for _ in 0..bindings {
             metadata.bindings.insert(reader.string()?, reader.u32()?);
         }
+        metadata.meshes = (0..meshes).map(|_| mesh::Record::parse(&mut reader)).collect::<Result<_>>()?;
+        metadata.locations =
+            (0..locations).map(|_| mesh::Location::parse(&mut reader, is_detailed)).collect::<Result<_>>()?;
         Ok(metadata)
     }
 }
@@ -144,7 +167,7 @@ fn module(name: String, file: &str, files: &Files) -> Result<Arc<Module>> {
         None if file.ends_with(".cubin") => bail!(
             Unsupported,
             "module '{name}' holds only a cubin, which is machine code for one GPU; \
-             set wp.config.cuda_output = \"ptx\" and export again"
+             set wp.config.cuda_output = \"ptx\", import leapp before any kernel runs, and export again"
         ),
         None if file.ends_with(".o") => {
             bail!(Unsupported, "module '{name}' holds code for a CPU, not PTX; capture the segment on a CUDA device")

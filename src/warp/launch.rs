@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::reader::{DAMAGED, Reader};
 use super::records::Records;
 use crate::error::{Context, Result, bail, ensure, error};
+use crate::ptx::MESH_BASE;
 
 const DEFAULT_BLOCK_DIM: u32 = 256;
 const MAX_GRID_YZ: u64 = 65535;
@@ -131,7 +132,10 @@ impl Records<'_> {
         match (kind, offset) {
             (POINTER, _) => argument.pointers.push((at as usize, self.regions.locate(region, offset, 0)?)),
             (NULL, _) | (HANDLE, 0) => {}
-            (HANDLE, _) => bail!(Unsupported, "it is {}", super::HANDLE),
+            (HANDLE, id) => {
+                let descriptor = self.meshes.get(&id).ok_or_else(|| error!(Unsupported, "it is {}", super::HANDLE))?;
+                argument.bytes[at as usize..][..8].copy_from_slice(&(MESH_BASE + *descriptor as u64).to_le_bytes());
+            }
             _ => bail!(InvalidFile, "a relocation has kind {kind}; {DAMAGED}"),
         }
         Ok(())

@@ -4,10 +4,12 @@ mod archive;
 mod bindings;
 mod capture;
 mod launch;
+mod mesh;
 mod operation;
 mod reader;
 mod records;
 mod regions;
+mod sparse;
 
 #[cfg(test)]
 pub(crate) mod tests;
@@ -17,12 +19,15 @@ use bytes::Bytes;
 use self::capture::Capture;
 pub(crate) use self::launch::{Launch, Module};
 pub(crate) use self::operation::*;
+pub(crate) use self::sparse::{Array, Blocks, Sparse, SparseTask, Topology};
 use crate::error::{Context, Result};
+use crate::ptx::MeshMemory;
 use crate::tensor::DType;
 
-/// Says what an argument is when it is the id of an object that lived in the process that made the capture.
-pub(crate) const HANDLE: &str =
-    "the id of a mesh, volume, hash grid or BVH, and those are not supported; pass their data as arrays";
+/// Says what a number is when it is the id of an object that lived in the process that made the capture.
+pub(crate) const HANDLE: &str = "the id of an object that is not in the export. If that is a mesh, declare the id as \
+    wp.handle, not as wp.uint64, and export again; an array of ids must be a field of a struct. No export can hold a BVH, \
+    a hash grid or a volume: pass their data as arrays";
 
 /// Recorded operations, and the memory that they work on.
 #[derive(Debug, Default)]
@@ -31,6 +36,9 @@ pub(crate) struct Segment {
     pub memory_bytes: usize,
     /// Offsets and first contents. The rest starts as zero.
     pub initial: Vec<(usize, Bytes)>,
+    /// Where each region starts, ascending.
+    pub region_starts: Vec<usize>,
+    pub meshes: MeshMemory,
     /// By the operator's input position, without the archive.
     pub inputs: Vec<Option<Binding>>,
     /// By the operator's output position. `None` for one that is masked.
@@ -66,12 +74,27 @@ impl Segment {
         let capture = Capture::parse(&files).at("the Warp segment's capture")?;
         let (inputs, outputs) =
             bindings::parse(runtime_metadata, &capture).at("the Warp segment's runtime_metadata")?;
-        let Capture { regions, operations, format, warp_version, .. } = capture;
-        let (memory_bytes, initial) = (regions.bytes, regions.initial.clone());
-        let mut segment =
-            Self { memory_bytes, initial, inputs, outputs, operations, warnings: Vec::new(), format, warp_version };
+        let Capture { regions, operations, format, warp_version, meshes, .. } = capture;
+        let mut segment = Self {
+            memory_bytes: regions.bytes,
+            initial: regions.initial.clone(),
+            region_starts: regions.starts.clone(),
+            meshes: MeshMemory(meshes.into()),
+            inputs,
+            outputs,
+            operations,
+            warnings: Vec::new(),
+            format,
+            warp_version,
+        };
         segment.warnings = segment.find_warnings(&regions);
         Ok(segment)
+    }
+
+    /// The 8 bytes at an offset, if they were exported.
+    pub fn initial_word(&self, offset: usize) -> Option<u64> {
+        let (start, bytes) = self.initial.iter().rfind(|(start, _)| *start <= offset)?;
+        Some(u64::from_le_bytes(*bytes.get(offset - start..)?.first_chunk()?))
     }
 
     /// The launches in recorded order, those inside `if` and `while` included.

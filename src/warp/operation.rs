@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Launch;
+use super::{Launch, Sparse};
 use crate::tensor::DType;
 
 #[derive(Debug)]
@@ -46,6 +46,7 @@ pub(crate) enum ArrayOperation {
     Reduce(Reduce),
     Sort(Sort),
     RunLengths(RunLengths),
+    Sparse(Box<Sparse>),
 }
 
 /// The groups by which a profile is filtered.
@@ -165,7 +166,7 @@ impl Operation {
 }
 
 impl ArrayOperation {
-    fn name(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
             Self::Copy { .. } => "copy",
             Self::Fill { .. } | Self::FillIndexed { .. } => "fill",
@@ -175,6 +176,7 @@ impl ArrayOperation {
             Self::Sort(Sort { segments: None, .. }) => "sort",
             Self::Sort(_) => "segmented sort",
             Self::RunLengths(_) => "run-length encoding",
+            Self::Sparse(sparse) => sparse.name(),
         }
     }
 
@@ -190,6 +192,7 @@ impl ArrayOperation {
                 count.max(1) * components
             }
             Self::Sort(Sort { count, .. }) | Self::RunLengths(RunLengths { count, .. }) => count,
+            Self::Sparse(ref sparse) => sparse.capacity + sparse.rows,
         }
     }
 
@@ -199,6 +202,7 @@ impl ArrayOperation {
             Self::Scan(Scan { to: Strided { start: to, .. }, .. }) | Self::Reduce(Reduce { to, .. }) => vec![to],
             Self::Sort(Sort { keys, values, .. }) => vec![keys, values],
             Self::RunLengths(ref encoding) => vec![encoding.run_values, encoding.run_lengths, encoding.run_count],
+            Self::Sparse(ref sparse) => sparse.destinations(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The records of a capture's operation stream. They are the same in every format that has them.
 
+use std::collections::HashMap;
+
 use super::capture::{Entries, Modules};
 use super::operation::*;
 use super::reader::{DAMAGED, Reader};
@@ -18,6 +20,8 @@ pub(super) struct Records<'a> {
     pub regions: &'a Regions,
     pub modules: &'a Modules,
     pub entries: &'a Entries,
+    /// Where each mesh's descriptor lies, by its id.
+    pub meshes: &'a HashMap<u64, usize>,
 }
 
 impl Records<'_> {
@@ -37,9 +41,7 @@ impl Records<'_> {
 
     /// `None` for a record that does nothing.
     fn record(&self, kind: u32, reader: &mut Reader, depth: usize) -> Result<Option<Operation>> {
-        let refuse = |what: &str, plural: &str| {
-            bail!(Unsupported, "it {what}, and {plural} are not supported; use plain arrays")
-        };
+        let refuse = |what: &str| bail!(Unsupported, "it {what}, which an export cannot hold; pass its data as arrays");
         let operation = match kind {
             1 => return Ok(self.launch(reader)?.map(Operation::Launch)),
             2 => self.copy_from_host(reader)?,
@@ -55,11 +57,15 @@ impl Records<'_> {
             13 => Some(ArrayOperation::RunLengths(self.run_lengths(reader)?)),
             16 => Some(ArrayOperation::Reduce(self.reduce(reader)?)),
             22 => self.fill_indexed(reader)?,
-            14 | 15 | 20 => return refuse("builds a sparse matrix", "sparse matrices"),
-            17 | 18 => return refuse("updates a BVH", "BVHs"),
-            19 => return refuse("updates a hash grid", "hash grids"),
-            23..=25 => return refuse("updates a mesh", "meshes"),
-            26..=28 => return refuse("works on a volume", "volumes"),
+            14 => Some(ArrayOperation::Sparse(self.sparse_build(reader)?.into())),
+            15 => Some(ArrayOperation::Sparse(self.sparse_transpose(reader)?.into())),
+            20 => Some(ArrayOperation::Sparse(self.sparse_compress(reader)?.into())),
+            17 | 18 => return refuse("updates a BVH"),
+            19 => return refuse("updates a hash grid"),
+            23..=25 => {
+                bail!(Unsupported, "it updates a mesh, and a mesh's tree is built once, at load; move the rays instead")
+            }
+            26..=28 => return refuse("works on a volume"),
             _ => bail!(InvalidFile, "no saved capture holds an operation of kind {kind}; {DAMAGED}"),
         };
         let elements = operation.as_ref().map_or(0, ArrayOperation::elements);
@@ -220,7 +226,7 @@ impl Records<'_> {
 }
 
 /// `N` regions, and then an offset into each.
-fn places<const N: usize>(reader: &mut Reader) -> Result<[(u32, u64); N]> {
+pub(super) fn places<const N: usize>(reader: &mut Reader) -> Result<[(u32, u64); N]> {
     let (regions, offsets): ([u32; N], [u64; N]) = (reader.several(Reader::u32)?, reader.several(Reader::u64)?);
     Ok(std::array::from_fn(|index| (regions[index], offsets[index])))
 }

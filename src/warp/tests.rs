@@ -165,14 +165,14 @@ fn other_formats_are_refused_with_their_writer() {
 
 #[test]
 fn what_is_not_an_array_is_refused_by_name() {
-    assert_refused(Writer { meshes: 1, ..one_launch() }, Status::Unsupported, "mesh");
+    assert_refused(Writer { meshes: 1, ..one_launch() }, Status::InvalidFile, "damaged");
     assert_refused(
         Writer { module_file: "m.sm86.cubin", ..one_launch() },
         Status::Unsupported,
         "'tools' holds only a cubin",
     );
     let handle = launch_record(1, 0, Some((2, 0, 77)));
-    let others = [(14, "sparse"), (15, "sparse"), (20, "sparse"), (19, "hash grid"), (23, "mesh"), (26, "volume")];
+    let others = [(17, "BVH"), (19, "hash grid"), (23, "mesh"), (26, "volume")];
     for (record, name) in
         others.map(|(kind, name)| (record(kind, Vec::new()), name)).into_iter().chain([(handle, "mesh")])
     {

@@ -43,7 +43,12 @@ fn the_repositorys_pipelines_verify() {
     cuda.seed(11);
     let folders =
         common::folders(Path::new("tests/data")).into_iter().filter(|folder| folder.join("trace.safetensors").exists());
+    let (refused, folders): (Vec<_>, Vec<_>) =
+        folders.partition(|folder| folder.ends_with("warp_meshes") || folder.ends_with("warp_sparse"));
     assert!(assert_all_verify(&native(), folders) >= 9);
+    for folder in refused {
+        common::assert_refused(native().device(GPU).load(folder), spinal::Status::Unsupported, &["device `cpu`"]);
+    }
 }
 
 #[test]

@@ -115,7 +115,7 @@ def _swap_in_ptx(info, records) -> dict[str, tuple[int, int, int]]:
             record[f"{direction}_name"] = name
             record[f"{direction}_smem_bytes"] = shared_bytes[f"{name}_smem_bytes"]
         record["block_dim"] = block_dim
-        geometry[key] = (block_dim, record["forward_smem_bytes"], int(module.kernels[key].grid_stride))
+        geometry[key] = (block_dim, record["forward_smem_bytes"], int(module.kernels[key].grid_stride is not False))
     return geometry
 
 

@@ -4,6 +4,7 @@
 mod allocations;
 #[path = "../common/mod.rs"]
 mod common;
+mod field;
 mod hazards;
 
 use std::path::Path;
@@ -29,7 +30,7 @@ fn assert_all_verify(parent: &Path, at_least: usize) {
 
 #[test]
 fn our_pipelines_match_warp() {
-    assert_all_verify(&common::data(""), 6);
+    assert_all_verify(&common::data(""), 8);
 }
 
 #[test]

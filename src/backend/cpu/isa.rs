@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::memory::Frame;
 use super::vector::Vector;
+use crate::ptx::Vectors;
 
 /// From this many multiplications in a tick, 512-bit vectors win even where they slow the clock.
 #[cfg(target_arch = "x86_64")]
@@ -92,6 +93,16 @@ impl Isa {
             Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "aarch64")]
             Level::Neon => "NEON",
+        }
+    }
+
+    pub(super) fn for_lanes(self) -> Vectors {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => Vectors::Avx2,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => Vectors::Avx512,
+            _ => Vectors::Baseline,
         }
     }
 

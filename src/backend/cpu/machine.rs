@@ -132,8 +132,18 @@ impl Machine {
                         let part = |range: &Range<usize>| {
                             std::slice::from_raw_parts_mut(frame.arena().add(range.start), range.len())
                         };
-                        let (memory, scratch) = (part(&program.layout.segments[*segment]), part(&program.scratch));
-                        program.segments[*segment].run(*operation, memory, scratch, log, message)
+                        let (memory, scratch) = (
+                            part(&program.layout.segments[*segment]),
+                            part(&(program.scratch.start..program.machine_bytes())),
+                        );
+                        program.segments[*segment].run_with(
+                            *operation,
+                            memory,
+                            scratch,
+                            self.workers.as_mut(),
+                            log,
+                            message,
+                        )
                     }
                 }
             };

@@ -130,6 +130,10 @@ impl Workers {
         !shared.has_failed.swap(false, Relaxed)
     }
 
+    pub fn threads(&self) -> usize {
+        self.shared.shares.len()
+    }
+
     /// The tick is over, so the workers go to sleep.
     pub fn rest(&self) {
         self.shared.is_ticking.store(false, Relaxed);

@@ -9,7 +9,7 @@ use super::records::{Failure, IN_WEIGHTS};
 use super::segment::{Modules, Segment};
 use super::work::Weights;
 use super::{Gpu, Work};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, ensure};
 use crate::plan::{self, ALIGNMENT, Layout, Plan, Step, StepLabel};
 
 pub(crate) struct Program {
@@ -44,6 +44,14 @@ impl Program {
         let interpreter = modules.ours("interpret", include_str!("ptx/interpret.ptx"))?;
         let (scratch, mut scratch_bytes) = (plan.layout.bytes + size_of::<Failure>().next_multiple_of(ALIGNMENT), 0);
         let (mut work, mut foreign) = (Vec::new(), Vec::new());
+        for (origin, segment) in &plan.segments {
+            ensure!(
+                segment.meshes.0.is_empty(),
+                Unsupported,
+                "node '{}': meshes do not run on a GPU; use the device `cpu`",
+                origin.node
+            );
+        }
         for (step, label) in plan.steps.iter().zip(0..) {
             lowering.label = label;
             work.push(match *step {

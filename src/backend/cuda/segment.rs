@@ -12,7 +12,7 @@ use super::driver::{Context, Function, Module, Version};
 use super::lower::Lowering;
 use super::records::{self as record, Address, Kind};
 use super::work::{Test, Work};
-use crate::error::{Context as _, Result, ensure, error};
+use crate::error::{Context as _, Result, bail, ensure, error};
 use crate::warp::{ArrayOperation, Launch, Operation, Reduce, RunLengths, Scan, Sort};
 
 /// The first driver whose conditional nodes may nest.
@@ -235,6 +235,9 @@ impl<'a> Segment<'a, '_> {
                 self.one_block(Kind::Sum, &body)?
             }
             ArrayOperation::Sort(ref sort) => self.sort(sort)?,
+            ArrayOperation::Sparse(ref sparse) => {
+                bail!(Unsupported, "the {} does not run on a GPU; use the device `cpu`", sparse.name())
+            }
             ArrayOperation::RunLengths(RunLengths { from, count, run_values, run_lengths, run_count }) => {
                 let [from, values, lengths, run_count] =
                     [from, run_values, run_lengths, run_count].map(|offset| self.at(offset));

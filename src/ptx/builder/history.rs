@@ -79,6 +79,27 @@ impl Builder {
         }
     }
 
+    /// The sum of the constants that a value adds to other things.
+    pub fn constant_term(&self, value: Value) -> u64 {
+        const PATIENCE: usize = 16;
+        let (mut sum, mut pending) = (value.known().unwrap_or(0), Vec::from_iter(value.ssa));
+        for _ in 0..PATIENCE {
+            match pending.pop().and_then(|ssa| self.definition(ssa)) {
+                Some(InstructionData::Binary { opcode: Opcode::Iadd, args }) => pending.extend(args),
+                Some(InstructionData::UnaryImm { opcode: Opcode::Iconst, imm }) => {
+                    sum = sum.wrapping_add(imm.bits() as u64)
+                }
+                _ => {}
+            }
+        }
+        sum
+    }
+
+    /// What a value is a constant away from.
+    pub fn without_offset(&self, value: Value) -> Option<ir::Value> {
+        std::iter::successors(value.ssa, |&ssa| Some(self.with_constant(ssa, Opcode::Iadd)?.0)).last()
+    }
+
     /// `n`, if `b` is `a / n * n`. Compilers write a remainder as `a` less that.
     pub(super) fn divisor_if_rounded_down(&self, a: Value, b: Value) -> Option<u64> {
         let (quotient, factor) = self.with_constant(b.ssa?, Opcode::Imul)?;

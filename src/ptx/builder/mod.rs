@@ -3,10 +3,12 @@
 mod history;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::types::{F32, F64, I8, I64};
 use cranelift_codegen::ir::{self, BlockArg, InstBuilder, InstructionData, MemFlagsData, Opcode};
+use cranelift_codegen::isa::CallConv;
 
 pub(super) use self::history::Dependents;
 use super::range::{Range, ones, signed};
@@ -57,14 +59,20 @@ impl Value {
 pub(super) struct Builder {
     pub function: ir::Function,
     pub block: ir::Block,
+    /// The most that each value is known to be, noted when it is used.
+    pub highest: SecondaryMap<ir::Value, u64>,
 }
 
 impl Builder {
-    pub fn new(signature: ir::Signature) -> Self {
+    /// The function takes a word and returns 32 bits, by the platform's C convention.
+    pub fn new() -> Self {
+        let mut signature = ir::Signature::new(CallConv::SystemV);
+        signature.params.push(ir::AbiParam::new(I64));
+        signature.returns.push(ir::AbiParam::new(ir::types::I32));
         let mut function = ir::Function::with_name_signature(ir::UserFuncName::default(), signature);
         let block = function.dfg.make_block();
         function.layout.append_block(block);
-        Self { function, block }
+        Self { function, block, highest: SecondaryMap::with_default(u64::MAX) }
     }
 
     pub fn cursor(&mut self) -> FuncCursor<'_> {
@@ -118,7 +126,10 @@ impl Builder {
     pub fn ssa(&mut self, value: Value) -> ir::Value {
         let bits = value.range.low;
         match (value.ssa, value.ty) {
-            (Some(ssa), _) => ssa,
+            (Some(ssa), _) => {
+                self.highest[ssa] = self.highest[ssa].min(value.range.high);
+                ssa
+            }
             (None, F32) => self.cursor().ins().f32const(Ieee32::with_bits(bits as u32)),
             (None, F64) => self.cursor().ins().f64const(Ieee64::with_bits(bits)),
             (None, ty) => self.cursor().ins().iconst(ty, bits as i64),

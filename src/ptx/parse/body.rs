@@ -12,7 +12,7 @@ use crate::ptx::isa::{Modifier, Modifiers, Opcode, Special, Type};
 use crate::ptx::program::{Instruction, Operand};
 
 /// Limits on a kernel with its calls inlined. They bound the time and memory that compiling takes.
-const MAX_INSTRUCTIONS: usize = 400_000;
+const MAX_INSTRUCTIONS: usize = 2_000_000;
 const MAX_INLINED_BYTES: usize = 64 << 20;
 
 /// What a label in the text stands for.
@@ -213,6 +213,11 @@ impl<'a> Parser<'a> {
     fn mnemonic(&self, name: &str, lexer: &mut Lexer<'a>) -> Result<Instruction> {
         const REMEDY: &str = "on the CPU; change the kernel, or run it on a GPU";
         let unknown = || error!(Unsupported, "the instruction {} is not supported {REMEDY}", Token::Word(name));
+        ensure!(
+            !matches!(name, "tex" | "tld4" | "txq"),
+            Unsupported,
+            "it samples a texture, which an export cannot hold; put the image in an array, and interpolate in the kernel"
+        );
         let opcode = Opcode::from_name(name).ok_or_else(unknown)?;
         let form = opcode.form();
         let (mut modifiers, mut types) = (Modifiers::default(), heapless::Vec::<Type, 2>::new());

@@ -91,13 +91,13 @@ impl ThreadState {
     }
 }
 
-pub(super) enum Progress {
+pub(in crate::ptx) enum Progress {
     Released,
     Finished,
     Stuck { line: u32 },
 }
 
-pub(super) struct Scheduler<'a> {
+pub(in crate::ptx) struct Scheduler<'a> {
     waits: &'a [(Wait, u32)],
     /// For each barrier, the threads that have arrived and gone on.
     arrivals: [u32; BARRIERS],
@@ -202,7 +202,7 @@ impl<'a> Scheduler<'a> {
 
 impl Exchange {
     /// Gives each lane in `members` its result.
-    fn complete(self, warp: &mut [ThreadState], members: u32) {
+    pub fn complete(self, warp: &mut [ThreadState], members: u32) {
         let holding = |warp: &[ThreadState], value: u64| members & mask_where(warp, |thread| thread.value == value);
         let all_equal = |warp: &[ThreadState]| holding(warp, warp[members.trailing_zeros() as usize].value) == members;
         let common = match self {
@@ -230,7 +230,7 @@ impl Exchange {
 
 impl Shuffle {
     /// The lane to read from, if it is within the thread's bounds.
-    fn source(self, lane: usize, thread: &ThreadState) -> Option<usize> {
+    pub fn source(self, lane: usize, thread: &ThreadState) -> Option<usize> {
         let [choice, clamp, segment] =
             [thread.choice, thread.bounds, thread.bounds >> 8].map(|bits| bits as usize % LANES);
         let first = lane & segment;

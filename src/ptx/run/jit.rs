@@ -18,7 +18,6 @@ type Entry = unsafe extern "C" fn(*mut Frame<'_>) -> u32;
 pub(super) struct Jit {
     isa: OwnedTargetIsa,
     context: Context,
-    pub signature: ir::Signature,
 }
 
 /// A compiled function, which is freed when this is dropped.
@@ -59,17 +58,14 @@ impl Jit {
         let isa =
             cranelift_native::builder().map_err(|why| error!(Unsupported, "kernels cannot be compiled here: {why}"))?;
         let isa = isa.finish(settings::Flags::new(flags)).map_err(failed)?;
-        let mut signature = ir::Signature::new(isa.default_call_conv());
-        signature.params.push(ir::AbiParam::new(ir::types::I64));
-        signature.returns.push(ir::AbiParam::new(ir::types::I32));
-        Ok(Self { isa, context: Context::new(), signature })
+        Ok(Self { isa, context: Context::new() })
     }
 
     pub fn compile(&mut self, function: ir::Function) -> Result<Code> {
         let mut builder = JITBuilder::with_isa(self.isa.clone(), default_libcall_names());
         builder.symbols(missing_instructions());
         let mut module = JITModule::new(builder);
-        let id = module.declare_anonymous_function(&self.signature).map_err(failed)?;
+        let id = module.declare_anonymous_function(&function.signature).map_err(failed)?;
         self.context.clear();
         self.context.func = function;
         module.define_function(id, &mut self.context).map_err(failed)?;
@@ -85,7 +81,7 @@ impl Jit {
                 ));
             }
         };
-        // SAFETY: the function was compiled with `self.signature`, which is that of `Entry`.
+        // SAFETY: the function has the signature of `Entry`.
         let code = Code { module: Some(module), entry: unsafe { std::mem::transmute::<*const u8, Entry>(address) } };
 
         let frame = self.context.compiled_code().and_then(|code| code.buffer.frame_layout());

@@ -1,19 +1,21 @@
 //! Compiled kernels, and what they need while they run.
 
 mod block;
+mod compiler;
 mod jit;
 pub(super) mod math;
 mod printf;
 
 use std::fmt;
+use std::sync::Arc;
 
-pub(super) use self::block::{Combine, Exchange, Shuffle, ThreadState, Wait};
-use self::jit::{Code, Jit};
-use self::printf::Printer;
+pub(super) use self::block::{Combine, Exchange, Progress, Scheduler, Shuffle, ThreadState, Wait};
+pub(crate) use self::compiler::Compiler;
+use self::jit::Code;
+pub(super) use self::printf::Printer;
+use super::lanes::{self, Machine};
 use super::space::{Layout, Store};
-use super::translate::{Sites, Task, translate};
-use super::{Launch, ParsedKernel};
-use crate::error::{Result, ensure};
+use super::translate::Sites;
 
 /// Why a kernel stopped.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +40,19 @@ pub(crate) struct Fault {
     offset: i64,
 }
 
+impl Fault {
+    /// That of tasks which passed the budget only together.
+    pub const PAST_BUDGET: Self = Self { cause: Cause::Budget, line: 0, offset: 0 };
+
+    pub(super) fn new(cause: Cause, line: u32) -> Self {
+        Self { cause, line, offset: 0 }
+    }
+
+    pub(super) fn at(cause: Cause, line: u32, address: u64, layout: &Layout) -> Self {
+        Self { cause, line, offset: address.wrapping_sub(layout.window(Store::Global).origin) as i64 }
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.cause {
@@ -53,7 +68,7 @@ impl fmt::Display for Fault {
             Cause::Budget => f.write_str("ran past its loop budget; end the loop sooner, or raise the budget"),
             Cause::Deadlock => f.write_str("has threads that wait for others that never come"),
         }?;
-        write!(f, " (PTX line {})", self.line)
+        if self.line > 0 { write!(f, " (PTX line {})", self.line) } else { Ok(()) }
     }
 }
 
@@ -70,43 +85,28 @@ pub(super) struct Frame<'a> {
     printer: Printer<'a>,
 }
 
-/// Compiles kernels for this processor.
-pub(crate) struct Compiler(Jit);
-
-impl Compiler {
-    pub fn new() -> Result<Self> {
-        Jit::new().map(Self)
-    }
-
-    pub fn compile(&mut self, program: &ParsedKernel, launch: &Launch) -> Result<Kernel> {
-        launch.check()?;
-        let fits = launch.arguments.as_ref().is_none_or(|arguments| arguments.len() == program.parameter_bytes());
-        ensure!(fits, InvalidArgument, "the arguments do not fit the kernel's parameters");
-        let layout = Layout::new(program, launch);
-        let (function, sites) = translate(Task { program, launch, layout: &layout, signature: &self.0.signature })?;
-        let waiting_threads = if program.cooperates { launch.threads_per_block() as usize } else { 0 };
-        Ok(Kernel {
-            code: self.0.compile(function)?,
-            scratch_bytes: layout.states_at + waiting_threads * size_of::<ThreadState>() + sites.saved_bytes,
-            data: program.data.clone(),
-            blocks: launch.blocks() as u32,
-            waiting_threads,
-            layout,
-            sites,
-        })
-    }
-}
-
-/// A kernel's machine code for one launch.
+/// A kernel that is ready for one launch.
 pub(crate) struct Kernel {
-    code: Code,
+    engine: Engine,
     layout: Layout,
     sites: Sites,
     data: Vec<u8>,
+    meshes: Arc<[u8]>,
     scratch_bytes: usize,
-    blocks: u32,
-    /// The threads of a block if they wait for each other, and else 0.
-    waiting_threads: usize,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a kernel is never moved once it is made")]
+enum Engine {
+    /// `waiting_threads` are those of a block if they wait for each other, and else 0.
+    Threads {
+        code: Code,
+        blocks: u32,
+        waiting_threads: usize,
+    },
+    Lanes {
+        lanes: lanes::Program,
+        batches_per_task: u64,
+    },
 }
 
 impl Kernel {
@@ -117,6 +117,20 @@ impl Kernel {
     /// Addresses that the kernel may access as they stand, although they are not in its memory.
     pub fn stray_addresses(&self) -> &[u64] {
         &self.sites.stray_addresses
+    }
+
+    /// For each array that it reads pointers from and follows them, where the first would be.
+    pub fn pointer_arrays(&self) -> &[u64] {
+        &self.sites.pointer_arrays
+    }
+
+    /// How many parts it has that may run at the same time.
+    pub fn tasks(&self) -> usize {
+        if let Engine::Lanes { lanes, batches_per_task } = &self.engine {
+            lanes.batches().div_ceil(*batches_per_task) as usize
+        } else {
+            1
+        }
     }
 
     /// Runs every thread. Each turn of a loop takes from `budget`, and each line that is printed goes to `log`.
@@ -133,57 +147,104 @@ impl Kernel {
         budget: &mut u64,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
     ) -> Result<(), Fault> {
-        let layout = &self.layout;
-        let holds = |store: Store, bytes: &[u8]| layout.window(store).bytes <= bytes.len() as u64;
-        assert!(holds(Store::Parameters, arguments) && holds(Store::Global, memory));
-        let (variables, states) = scratch[..self.scratch_bytes].split_at_mut(layout.states_at);
-        if !variables.is_empty() {
-            // A kernel that reads what it never wrote must still give the same bits every time.
-            variables.fill(0);
+        // SAFETY: nothing else has the memory.
+        unsafe { self.run_task(None, arguments, memory, scratch, budget, log) }
+    }
+
+    /// [`Self::run`] for one of its tasks, or else for all.
+    ///
+    /// # Safety
+    /// `memory` is valid, and meanwhile only other tasks of this launch use it.
+    #[inline(always)]
+    pub unsafe fn run_task(
+        &self,
+        task: Option<usize>,
+        arguments: &[u8],
+        memory: *mut [u8],
+        scratch: &mut [u8],
+        budget: &mut u64,
+        log: &mut dyn FnMut(fmt::Arguments<'_>),
+    ) -> Result<(), Fault> {
+        let (layout, scratch, printer) = (&self.layout, &mut scratch[..self.scratch_bytes], Printer::new(log));
+        let holds = |store: Store, bytes: usize| layout.window(store).bytes <= bytes as u64;
+        assert!(holds(Store::Parameters, arguments.len()) && holds(Store::Global, memory.len()));
+        let stores = |variables: *mut u8| {
+            Store::ALL.map(|store| match store {
+                Store::Global => memory.cast(),
+                Store::Local => variables.wrapping_add(layout.locals_at),
+                Store::Shared => variables,
+                Store::Data => self.data.as_ptr().cast_mut(),
+                Store::Parameters => arguments.as_ptr().cast_mut(),
+                Store::Meshes => self.meshes.as_ptr().cast_mut(),
+            })
+        };
+        let result;
+        match &self.engine {
+            Engine::Lanes { lanes, batches_per_task } => {
+                let (scratch, first) =
+                    (scratch.as_mut_ptr(), |task: usize| (task as u64 * batches_per_task).min(lanes.batches()));
+                // SAFETY: the stores and the scratch memory have the sizes that were just checked.
+                let mut machine = unsafe { Machine::new(lanes, layout, stores(scratch), scratch, printer, *budget) };
+                result = machine.run(task.map_or(0..lanes.batches(), |task| first(task)..first(task + 1)));
+                *budget = machine.budget;
+            }
+            Engine::Threads { code, blocks, waiting_threads } => {
+                let (variables, states) = scratch.split_at_mut(layout.states_at);
+                if !variables.is_empty() {
+                    // A kernel that reads what it never wrote must still give the same bits every time.
+                    variables.fill(0);
+                }
+                let stores = stores(variables.as_mut_ptr());
+                let mut frame = Frame {
+                    stores,
+                    states: states.as_mut_ptr(),
+                    budget: *budget,
+                    block: 0,
+                    fault_detail: 0,
+                    layout,
+                    printer,
+                };
+                result = match waiting_threads {
+                    0 => self.call(code, &mut frame),
+                    _ => (0..*blocks)
+                        .try_for_each(|block| self.run_block(code, block, *waiting_threads, &mut frame, states)),
+                };
+                frame.printer.flush();
+                *budget = frame.budget;
+            }
         }
-        let (memory, variables) = (memory.as_mut_ptr(), variables.as_mut_ptr());
-        let stores = Store::ALL.map(|store| match store {
-            Store::Global => memory,
-            Store::Local => variables.wrapping_add(layout.locals_at),
-            Store::Shared => variables,
-            Store::Data => self.data.as_ptr().cast_mut(),
-            Store::Parameters => arguments.as_ptr().cast_mut(),
-        });
-        let printer = Printer::new(log);
-        let mut frame =
-            Frame { stores, states: states.as_mut_ptr(), budget: *budget, block: 0, fault_detail: 0, layout, printer };
-        let result =
-            if self.waiting_threads == 0 { self.call(&mut frame) } else { self.run_blocks(&mut frame, states) };
-        frame.printer.flush();
-        *budget = frame.budget;
         result
     }
 
-    fn run_blocks(&self, frame: &mut Frame<'_>, states: &mut [u8]) -> Result<(), Fault> {
+    fn run_block(
+        &self,
+        code: &Code,
+        block: u32,
+        count: usize,
+        frame: &mut Frame<'_>,
+        states: &mut [u8],
+    ) -> Result<(), Fault> {
         fn threads(states: &mut [u8], count: usize) -> &mut [ThreadState] {
             bytemuck::cast_slice_mut(&mut states[..count * size_of::<ThreadState>()])
         }
-        for index in 0..self.blocks {
-            frame.block = index;
-            let mut scheduler = block::Scheduler::start(threads(states, self.waiting_threads), &self.sites.waits);
-            loop {
-                frame.states = states.as_mut_ptr();
-                self.call(frame)?;
-                match scheduler.release(threads(states, self.waiting_threads)) {
-                    block::Progress::Released => {}
-                    block::Progress::Finished => break,
-                    block::Progress::Stuck { line } => return Err(Fault { cause: Cause::Deadlock, line, offset: 0 }),
-                }
+        frame.block = block;
+        let mut scheduler = Scheduler::start(threads(states, count), &self.sites.waits);
+        loop {
+            frame.states = states.as_mut_ptr();
+            self.call(code, frame)?;
+            match scheduler.release(threads(states, count)) {
+                Progress::Released => {}
+                Progress::Finished => return Ok(()),
+                Progress::Stuck { line } => return Err(Fault::new(Cause::Deadlock, line)),
             }
         }
-        Ok(())
     }
 
     #[inline]
-    fn call(&self, frame: &mut Frame<'_>) -> Result<(), Fault> {
-        // SAFETY: `run` made the frame from slices that are as large as the windows and the scratch that the code was
+    fn call(&self, code: &Code, frame: &mut Frame<'_>) -> Result<(), Fault> {
+        // SAFETY: the frame was made from slices that are as large as the windows and the scratch that the code was
         // compiled for. The code keeps within those, and writes only to the stores that are writable.
-        match unsafe { (self.code.entry)(frame) } {
+        match unsafe { (code.entry)(frame) } {
             0 => Ok(()),
             site => Err(self.fault(site as usize - 1, frame.fault_detail)),
         }
@@ -191,29 +252,39 @@ impl Kernel {
 
     #[cold]
     fn fault(&self, site: usize, detail: u64) -> Fault {
-        let (cause, line) = self.sites.faults[site];
-        let origin = if let Cause::Address { origin, .. } = cause { origin } else { 0 };
-        let offset = detail.wrapping_add(origin).wrapping_sub(self.layout.window(Store::Global).origin) as i64;
-        Fault { cause, line, offset }
+        match self.sites.faults[site] {
+            (cause @ Cause::Address { origin, .. }, line) => {
+                Fault::at(cause, line, detail.wrapping_add(origin), &self.layout)
+            }
+            (cause, line) => Fault::new(cause, line),
+        }
     }
+}
+
+/// The bytes from an address to the end of its window, or none.
+///
+/// # Safety
+/// Each store is as large as its window, and is not written while the result is in use.
+pub(super) unsafe fn bytes_from<'a>(stores: &[*mut u8; Store::ALL.len()], layout: &Layout, address: u64) -> &'a [u8] {
+    let found = Store::ALL.into_iter().find_map(|store| {
+        let window = layout.window(store);
+        // SAFETY: the caller's promise.
+        let contents = unsafe { std::slice::from_raw_parts(stores[store as usize], window.bytes as usize) };
+        contents.get(address.checked_sub(window.origin)? as usize..)
+    });
+    found.unwrap_or_default()
 }
 
 /// CUDA's `vprintf`, for a thread whose local memory starts at `local`.
 ///
 /// # Safety
 /// Only a running kernel calls this, with its own frame.
-pub(super) unsafe extern "C" fn vprintf(frame: *mut Frame<'_>, local: *const u8, format: u64, values: u64) -> u64 {
+pub(super) unsafe extern "C" fn vprintf(frame: *mut Frame<'_>, local: *mut u8, format: u64, values: u64) -> u64 {
     // SAFETY: the kernel does not touch its frame during the call.
-    let Frame { stores, layout, printer, .. } = unsafe { &mut *frame };
-    let bytes_from = |address: u64| {
-        let found = Store::ALL.into_iter().find_map(|store| {
-            let window = layout.window(store);
-            let start = if store == Store::Local { local } else { stores[store as usize].cast_const() };
-            // SAFETY: each store is as large as its window, and the kernel writes nothing during the call.
-            let contents = unsafe { std::slice::from_raw_parts(start, window.bytes as usize) };
-            contents.get(address.checked_sub(window.origin)? as usize..)
-        });
-        found.unwrap_or_default()
-    };
-    printer.print(bytes_from(format), bytes_from(values), &bytes_from)
+    let frame = unsafe { &mut *frame };
+    let (mut stores, layout) = (frame.stores, frame.layout);
+    stores[Store::Local as usize] = local;
+    // SAFETY: each store is as large as its window, and the kernel writes nothing during the call.
+    let bytes_from = |address: u64| unsafe { bytes_from(&stores, layout, address) };
+    frame.printer.print(bytes_from(format), bytes_from(values), &bytes_from)
 }

@@ -8,7 +8,7 @@ const MAX_PRECISION: usize = 64;
 /// One converted value. The largest is a double with 309 digits before its point.
 type Field = heapless::String<384>;
 
-pub(super) struct Printer<'a> {
+pub(in crate::ptx) struct Printer<'a> {
     line: heapless::String<MAX_LINE_BYTES>,
     log: &'a mut dyn FnMut(fmt::Arguments<'_>),
 }

@@ -1,12 +1,14 @@
-//! Small kernels with results worked out from NVIDIA's PTX ISA. Each runs both with its arguments folded in and without.
+//! Small kernels with results worked out from NVIDIA's PTX ISA. Each runs in both ways, with its arguments folded in
+//! and without.
 
 mod instructions;
 mod memory;
+mod random;
 mod ranges;
 mod refusals;
 mod threads;
 
-use super::{Compiler, GLOBAL_BASE, Launch, Module};
+use super::{Compiler, GLOBAL_BASE, Launch, Module, Vectors, Way};
 use crate::error::Result;
 
 /// The kernel's memory, in words.
@@ -22,6 +24,8 @@ struct Test {
     dynamic_shared_bytes: u32,
     arguments: [u64; 3],
     budget: u64,
+    /// Whether its result is one that a GPU does not promise, and only threads that run in turn give.
+    needs_thread_order: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -33,7 +37,16 @@ struct Outcome {
 
 fn kernel(body: &str) -> Test {
     let (module, body) = (String::new(), body.to_owned());
-    Test { module, body, grid: [1; 3], block: [1; 3], dynamic_shared_bytes: 0, arguments: [0; 3], budget: 100_000 }
+    Test {
+        module,
+        body,
+        grid: [1; 3],
+        block: [1; 3],
+        dynamic_shared_bytes: 0,
+        arguments: [0; 3],
+        budget: 100_000,
+        needs_thread_order: false,
+    }
 }
 
 impl Test {
@@ -48,7 +61,7 @@ impl Test {
         )
     }
 
-    fn run_text(&self, text: &[u8], folds: bool) -> Result<Outcome> {
+    fn run_text(&self, text: &[u8], folds: bool, way: Way) -> Result<Outcome> {
         let program = Module::parse(text)?.program("test")?;
         let [a, b, c] = self.arguments;
         let arguments = program.pack(&[GLOBAL_BASE, a, b, c].map(u64::to_le_bytes))?;
@@ -59,8 +72,10 @@ impl Test {
             memory_base: GLOBAL_BASE,
             memory_bytes: 4 * WORDS,
             arguments: folds.then(|| arguments.clone()),
+            meshes: Default::default(),
         };
-        let kernel = Compiler::new()?.compile(&program, &launch)?;
+        let kernel =
+            Compiler::new(if folds { Vectors::Avx2 } else { Vectors::Avx512 }).compile(&program, &launch, way, None)?;
         let (mut words, mut lines, mut budget) = (vec![0_u32; WORDS], Vec::new(), self.budget);
         let mut scratch = vec![0xa5a5_a5a5_a5a5_a5a5_u64; kernel.scratch_bytes().div_ceil(8)];
         let (memory, scratch) = (bytemuck::cast_slice_mut(&mut words), bytemuck::cast_slice_mut(&mut scratch));
@@ -69,9 +84,22 @@ impl Test {
     }
 
     fn run(&self) -> Outcome {
-        let run = |folds| self.run_text(self.text().as_bytes(), folds).unwrap_or_else(|error| panic!("{error}"));
-        let outcome = run(true);
-        assert_eq!(outcome, run(false), "folding the arguments {:x?} changes `{}`", self.arguments, self.body);
+        let run =
+            |folds, way| self.run_text(self.text().as_bytes(), folds, way).unwrap_or_else(|error| panic!("{error}"));
+        let outcome = run(true, Way::Threads);
+        assert_eq!(
+            outcome,
+            run(false, Way::Threads),
+            "folding the arguments {:x?} changes `{}`",
+            self.arguments,
+            self.body
+        );
+        for folds in [true, false].into_iter().filter(|_| !self.needs_thread_order) {
+            let lanes = run(folds, Way::Lanes);
+            // A launch that fails leaves its memory half written.
+            let agrees = if outcome.fault.is_some() { outcome.fault == lanes.fault } else { outcome == lanes };
+            assert!(agrees, "`{}` with {:x?} gives {outcome:?}, but on lanes {lanes:?}", self.body, self.arguments);
+        }
         outcome
     }
 
@@ -87,6 +115,6 @@ impl Test {
     }
 
     fn refusal(&self) -> String {
-        self.run_text(self.text().as_bytes(), true).expect_err("the kernel must be refused").to_string()
+        self.run_text(self.text().as_bytes(), true, Way::Threads).expect_err("the kernel must be refused").to_string()
     }
 }

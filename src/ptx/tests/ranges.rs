@@ -49,6 +49,6 @@ fn random_arithmetic_on_an_index_agrees_with_the_same_on_an_unknown() {
             code += &format!("; st.u32 [%d8+{}], %v{step};\n", 4 * step - 4);
         }
         let run = |start: &str| Test { block: [20, 1, 1], ..kernel(&format!("{start}{code}")) }.words(20 * LENGTH);
-        assert_eq!(run("mov.b32 %r8, %t;"), run("st.u32 [%out+2000], %t; ld.u32 %r8, [%out+2000];"), "{code}");
+        assert_eq!(run("mov.b32 %r8, %t;"), run("st.u32 [%own+1960], %t; ld.u32 %r8, [%own+1960];"), "{code}");
     }
 }

@@ -2,11 +2,12 @@
 
 use super::{Test, kernel};
 use crate::error::Status;
+use crate::ptx::Way;
 
 #[test]
 fn what_is_not_supported_is_named_with_its_line() {
     for (code, named) in [
-        ("tex.1d.v4.f32.s32 {%r1, %r2, %r3, %r4}, [%d1, {%r5}];", "'tex'"),
+        ("tex.1d.v4.f32.s32 {%r1, %r2, %r3, %r4}, [%d1, {%r5}];", "samples a texture"),
         ("cvt.rna.tf32.f32 %r1, %r2;", "'.rna'"),
         ("neg.sat.s32 %r1, %r2;", "'.sat'"),
         ("mov.u64 %d1, %clock64;", "'%clock64'"),
@@ -65,7 +66,7 @@ fn damaged_text_is_refused_or_runs_safely() {
             1 => damaged.truncate(at),
             _ => {}
         }
-        match test.run_text(&damaged, random.bool()) {
+        match test.run_text(&damaged, random.bool(), if random.bool() { Way::Lanes } else { Way::Threads }) {
             Ok(_) => ran += 1,
             Err(error) => assert_ne!(error.status(), Status::Internal, "{error}\n{}", damaged.escape_ascii()),
         }

@@ -63,7 +63,7 @@ fn what_all_threads_compute_alike_reaches_each() {
 fn a_thread_sees_what_those_before_it_wrote() {
     let body = "ld.global.u32 %r1, [%out+400]; ld.global.u32 %r2, [%out+12]; add.u32 %r3, %r1, %r2;
         add.u32 %r3, %r3, 1; st.global.u32 [%own], %r3;";
-    assert_eq!(block(6, body), [1, 1, 1, 1, 2, 2]);
+    assert_eq!(Test { block: [6, 1, 1], needs_thread_order: true, ..kernel(body) }.words(6), [1, 1, 1, 1, 2, 2]);
 }
 
 #[test]

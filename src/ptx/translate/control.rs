@@ -44,6 +44,20 @@ impl Translator<'_> {
                 self.b.branch(condition, sides[0].0, sides[1].0);
                 self.go_to_each(sides);
             }
+            (Opcode::Brx, _) if self.is_for_lanes() => {
+                let index = self.source(instruction, 0)?;
+                for (target, number) in instruction.targets().zip(0..) {
+                    let (is_chosen, chosen, other) = (
+                        self.b.compare(IntCC::Equal, index, index.like(number)),
+                        self.b.new_block(),
+                        self.b.new_block(),
+                    );
+                    self.b.branch(is_chosen, chosen, other);
+                    self.go_to_each([(chosen, target)]);
+                    self.b.block = other;
+                }
+                self.fail(Cause::Trap, long(0));
+            }
             (Opcode::Brx, _) => {
                 let index = self.source(instruction, 0)?;
                 let blocks: Vec<ir::Block> = instruction.targets().map(|_| self.b.new_block()).collect();
@@ -76,7 +90,18 @@ impl Translator<'_> {
             self.open_edges += 1;
             return self.edges[target].push(edge);
         }
-        let Some(header) = self.headers[target].clone() else { return self.missed_loops.push(target) };
+        let Some(header) = self.headers[target].clone() else {
+            // Only a loop with several entrances is translated when nothing leads into it, and so this never runs.
+            return if self.dead_loops.contains(&target) {
+                self.fail(Cause::Trap, long(0))
+            } else {
+                self.missed_loops.push(target)
+            };
+        };
+        if self.is_for_lanes() {
+            self.sites.loops[header.block] = (header.cost, self.line);
+            return self.finish_edge(&edge, &header, live);
+        }
         let budget = self.get(BUDGET);
         let has_budget = self.b.compare(IntCC::UnsignedGreaterThanOrEqual, budget, long(header.cost));
         self.fail_unless(has_budget, Cause::Budget, long(0));
@@ -105,6 +130,7 @@ impl Translator<'_> {
         self.open_edges -= edges.len();
         let repeated = repeats.then(|| self.flow.loop_at(index, self.task.program));
         if edges.is_empty() && !repeated.as_ref().is_some_and(|repeated| repeated.irreducible) {
+            self.dead_loops.extend(repeats.then_some(index));
             return false;
         }
         if repeats {
@@ -127,7 +153,7 @@ impl Translator<'_> {
             let changes = repeated.as_ref().is_some_and(|repeated| repeated.written[position]);
             let range = slots().map(Slot::range).reduce(Range::union).filter(|_| !changes);
             // After a wait, nothing that was computed before it is at hand.
-            let crosses_wait = repeated.as_ref().is_some_and(|repeated| repeated.waits);
+            let crosses_wait = repeated.as_ref().is_some_and(|repeated| repeated.waits) && !self.is_for_lanes();
             let slot = match range {
                 Some(Range { low, high }) if low == high => Slot::Held(Value::constant(ty, low)),
                 Some(_) if !crosses_wait && slots().all(|slot| slot == edges[0].slots[position]) => {

@@ -62,7 +62,7 @@ impl Translator<'_> {
             (F64, Type::F32, Rounding::Nearest) => self.b.convert(Opcode::Fdemote, F32, a),
             (.., rounding) => {
                 let a = if a.ty == F32 { self.b.convert(Opcode::Fpromote, F64, a) } else { a };
-                self.b.call(math::from_f64(to), &[a, int(rounding as u64)], machine_type(to))
+                self.call(math::from_f64(to), &[a, int(rounding as u64)], machine_type(to))
             }
         };
         self.finish_conversion(instruction, to, result)
@@ -72,11 +72,7 @@ impl Translator<'_> {
         let (to, is_signed, rounding) = (instruction.ty, instruction.source_ty.is_signed(), rounding(instruction));
         let wide = self.b.resize(a, I64, is_signed);
         let result = if to.bits() == 16 || rounding != Rounding::Nearest {
-            self.b.call(
-                math::from_integer(to),
-                &[wide, Value::truth(is_signed), int(rounding as u64)],
-                machine_type(to),
-            )
+            self.call(math::from_integer(to), &[wide, Value::truth(is_signed), int(rounding as u64)], machine_type(to))
         } else if is_signed || wide.range.is_natural(64) {
             self.b.convert(Opcode::FcvtFromSint, machine_type(to), wide)
         } else {

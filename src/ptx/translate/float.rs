@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::types::{F32, I16};
 use cranelift_codegen::ir::{self, condcodes::FloatCC};
 
-use super::{Translator, int, machine_type, unsupported_form};
+use super::{Effect, Fused, Translator, int, machine_type, unsupported_form};
 use crate::error::Result;
 use crate::ptx::builder::Value;
 use crate::ptx::isa::{Modifier, Modifiers, Opcode, Type};
@@ -48,12 +48,18 @@ impl Translator<'_> {
 
     fn scalar(&mut self, instruction: &Instruction, ty: Type, operands: &[Value]) -> Result<Value> {
         let (flushes, rounding) = (instruction.has(Modifier::Ftz), rounding(instruction));
+        if let (Opcode::Ex2, Type::F32, &[a]) = (instruction.opcode, ty, operands) {
+            return Ok(self.exp2(a, flushes));
+        }
         let operands: Vec<Value> =
             operands.iter().map(|&operand| if flushes { self.flush(ty, operand) } else { operand }).collect();
         let is_half = ty.bits() == 16;
         let result = match (instruction.opcode, &operands[..]) {
+            (Opcode::Fma | Opcode::Mad, &[a, b, c]) if ty == Type::F32 && rounding == Rounding::Down => {
+                self.fma_down(a, b, c)
+            }
             (Opcode::Fma | Opcode::Mad, &[a, b, c]) if is_half || rounding != Rounding::Nearest => {
-                self.b.call(math::fused(ty), &[a, b, c, int(rounding as u64)], a.ty)
+                self.call(math::fused(ty), &[a, b, c, int(rounding as u64)], a.ty)
             }
             _ if rounding != Rounding::Nearest && is_half => return Err(unsupported_form()),
             _ if rounding != Rounding::Nearest => self.directed(instruction.opcode, ty, &operands, rounding)?,
@@ -85,8 +91,9 @@ impl Translator<'_> {
             }
             (CopySign, &[sign, magnitude]) => self.b.binary(ir::Opcode::Fcopysign, magnitude, sign),
             (Min | Max, &[a, b]) => self.extreme(instruction.opcode == Max, a, b, instruction.has(Modifier::KeepNan)),
+            (Ex2, &[a]) if a.ty == F32 => self.exp2(a, false),
             (opcode, &[a]) if a.ty == F32 => {
-                self.b.call(math::elementary(opcode).ok_or_else(unsupported_form)?, &[a], F32)
+                self.call(math::elementary(opcode).ok_or_else(unsupported_form)?, &[a], F32)
             }
             _ => return Err(unsupported_form()),
         })
@@ -105,7 +112,7 @@ impl Translator<'_> {
             (Opcode::Sqrt, &[a]) => (math::root(ty), [a, zero, zero]),
             _ => return Err(unsupported_form()),
         };
-        Ok(self.b.call(function, &[a, b, c, int(rounding as u64)], one.ty))
+        Ok(self.call(function, &[a, b, c, int(rounding as u64)], one.ty))
     }
 
     /// The lesser or greater of two numbers, with -0 below +0. A NaN is dropped unless `keeps_nan`.
@@ -121,6 +128,9 @@ impl Translator<'_> {
             let (lower, upper) = if greatest { (bound, other) } else { (other, bound) };
             let wins = self.b.compare_floats(FloatCC::LessThan, lower, upper);
             return self.b.select(wins, other, bound);
+        }
+        if self.is_for_lanes() && !keeps_nan && a.ty == F32 {
+            return self.effect(Effect::Fused(if greatest { Fused::Max } else { Fused::Min }), &[a, b], F32);
         }
         let [a, b] = [(a, b), (b, a)].map(|(this, that)| {
             let is_nan =
@@ -168,7 +178,7 @@ impl Translator<'_> {
 
     fn widen(&mut self, ty: Type, value: Value) -> Value {
         match ty {
-            Type::F16 => self.b.call(math::f16_to_f32 as *const (), &[value], F32),
+            Type::F16 => self.call(math::f16_to_f32, &[value], F32),
             Type::BF16 => {
                 let bits = self.pack(&[value.like(0), value]);
                 self.b.cast(bits, F32)
@@ -180,8 +190,8 @@ impl Translator<'_> {
     /// Rounds an `F32` to the nearest value of type `ty`, if that is a half-precision type.
     pub(super) fn narrow(&mut self, ty: Type, value: Value) -> Value {
         match ty {
-            Type::F16 => self.b.call(math::f32_to_f16 as *const (), &[value], I16),
-            Type::BF16 => self.b.call(math::f32_to_bf16 as *const (), &[value], I16),
+            Type::F16 => self.call(math::f32_to_f16, &[value], I16),
+            Type::BF16 => self.call(math::f32_to_bf16, &[value], I16),
             _ => value,
         }
     }

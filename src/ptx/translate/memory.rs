@@ -1,19 +1,20 @@
 //! Loads, stores and atomics. Every host address that a kernel's own address leads to is made by [`Translator::locate`].
 
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{self, condcodes::IntCC};
 
-use super::{Translator, long, machine_type, unsupported_form};
-use crate::error::{Result, bail};
+use super::{Access, Atomic, Effect, Translator, long, machine_type, unsupported_form};
+use crate::error::{Error, Result, error};
 use crate::ptx::builder::Value;
 use crate::ptx::isa::{Modifier, Opcode, Type};
 use crate::ptx::program::{Instruction, Operand};
 use crate::ptx::run::{Cause, vprintf};
-use crate::ptx::space::{Store, Window};
+use crate::ptx::space::{GLOBAL_BASE, Store, Window};
 
 /// The stores that an instruction's state space may reach, the likeliest first.
 fn stores_of(instruction: &Instruction, has_global_data: bool) -> &'static [Store] {
-    let global: &[Store] = if has_global_data { &[Store::Global, Store::Data] } else { &[Store::Global] };
+    let global: &[Store] =
+        if has_global_data { &[Store::Global, Store::Meshes, Store::Data] } else { &[Store::Global, Store::Meshes] };
     let spaces: [(Modifier, &[Store]); 5] = [
         (Modifier::Global, global),
         (Modifier::Local, &[Store::Local]),
@@ -28,6 +29,24 @@ fn stores_of(instruction: &Instruction, has_global_data: bool) -> &'static [Stor
 fn elements<'a>(instruction: &Instruction, operand: &'a Operand) -> Result<&'a [Operand]> {
     let count = instruction.choose(&[(Modifier::V2, 2), (Modifier::V4, 4)]).unwrap_or(1);
     Some(operand.members()).filter(|members| members.len() == count).ok_or_else(unsupported_form)
+}
+
+enum Elements<'a> {
+    Load(&'a mut [Value]),
+    Store(&'a [Value]),
+}
+
+impl Elements<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Load(values) => values.len(),
+            Self::Store(values) => values.len(),
+        }
+    }
+}
+
+fn read_only() -> Error {
+    error!(Unsupported, "a kernel cannot write to its module's variables, or through a mesh's id; pass it an array")
 }
 
 impl Translator<'_> {
@@ -49,8 +68,84 @@ impl Translator<'_> {
         (offset, inside)
     }
 
+    /// Those of `stores` that an address may lie in. An index into a mesh does not lead into the arrays, nor the reverse.
+    fn reachable(&mut self, stores: &[Store], address: Value) -> Vec<Store> {
+        let pointer = self.b.without_offset(address).and_then(|pointer| self.loaded_words.get(&pointer));
+        self.sites.pointer_arrays.extend(pointer);
+        let (start, layout) = (self.b.constant_term(address), self.task.layout);
+        let starts_in = |store: Store| start.wrapping_sub(layout.window(store).origin) < layout.window(store).bytes;
+        let is_ruled_out = |store: Store| match store {
+            Store::Global => starts_in(Store::Meshes),
+            Store::Meshes => starts_in(Store::Global),
+            _ => false,
+        };
+        stores.iter().copied().filter(|&store| !is_ruled_out(store)).collect()
+    }
+
+    /// What lanes need to know to check an access as they run.
+    fn describe_access(&mut self, stores: &[Store], address: Value, bytes: u32, writes: bool) -> Result<Access> {
+        let mut possible = 0;
+        for store in self.reachable(stores, address) {
+            let inside = self.offset_in(self.task.layout.window(store), address, bytes.into()).1.known();
+            match (inside, store.is_writable() || !writes) {
+                (Some(1), false) => return Err(read_only()),
+                (Some(1) | None, true) => possible |= 1 << store as u8,
+                _ => {}
+            }
+        }
+        self.sites.stray_addresses.extend(address.known().filter(|_| possible == 0));
+        let reach = match (address.range, self.b.constant_term(address)) {
+            (range, _) if range.high <= u32::MAX.into() && range.low >= GLOBAL_BASE => {
+                Some([range.low, range.high + u64::from(bytes) - 1])
+            }
+            (_, start) => (GLOBAL_BASE..=u32::MAX.into()).contains(&start).then_some([start; 2]),
+        };
+        Ok(Access {
+            stores: possible,
+            bytes,
+            vector: [bytes, 0],
+            offset: 0,
+            reach,
+            writes,
+            atomic: None,
+            line: self.line,
+        })
+    }
+
+    /// Loads or stores the elements that follow each other from an address on.
+    fn move_elements(
+        &mut self,
+        stores: &[Store],
+        address: Value,
+        ty: ir::Type,
+        mut elements: Elements<'_>,
+    ) -> Result<()> {
+        let (count, writes, size) = (elements.len(), matches!(elements, Elements::Store(_)), ty.bytes() as usize);
+        let (pointer, access) = match self.is_for_lanes() {
+            true => (address, Some(self.describe_access(stores, address, (count * size) as u32, writes)?)),
+            false => (self.locate(stores, address, (count * size) as u32, writes)?, None),
+        };
+        for index in 0..count {
+            match &mut elements {
+                Elements::Load(values) => values[index] = self.b.load(ty, pointer, index * size),
+                Elements::Store(values) => self.b.store(values[index], pointer, index * size),
+            }
+            if let Some(access) = access {
+                let (bytes, offset) = (size as u32, (index * size) as u32);
+                self.note(Effect::Access(Access {
+                    bytes,
+                    vector: [access.bytes, offset],
+                    offset: offset.into(),
+                    ..access
+                }));
+            }
+        }
+        Ok(())
+    }
+
     /// The host address of `bytes` bytes at `address`. The kernel fails unless they lie in one of `stores`.
     fn locate(&mut self, stores: &[Store], address: Value, bytes: u32, writes: bool) -> Result<Value> {
+        let stores = &self.reachable(stores, address);
         if stores.contains(&Store::Global) || stores.contains(&Store::Shared) {
             self.survey.access(address.range, bytes, writes);
         }
@@ -68,7 +163,7 @@ impl Translator<'_> {
             let host = self.b.add(self.thread.stores[store as usize], offset);
             match inside.known() {
                 Some(1) if allowed => return Ok(host),
-                Some(1) => bail!(Unsupported, "a kernel cannot write to its module's variables; pass it an array"),
+                Some(1) => return Err(read_only()),
                 None if allowed => candidates.push((inside, host, offset, window.origin)),
                 _ => {}
             }
@@ -98,8 +193,9 @@ impl Translator<'_> {
     fn fixed_bytes(&self, stores: &[Store], address: u64, bytes: usize) -> Option<Vec<u8>> {
         stores.iter().find_map(|&store| {
             let contents = match store {
-                Store::Data => &self.task.program.data,
+                Store::Data => &self.task.program.data[..],
                 Store::Parameters => self.task.launch.arguments.as_ref()?,
+                Store::Meshes => &self.task.launch.meshes.0,
                 _ => return None,
             };
             let offset = address.checked_sub(self.task.layout.window(store).origin)?;
@@ -118,8 +214,13 @@ impl Translator<'_> {
                 fixed.chunks(size).map(|element| Value::constant(ty, bits(element))).collect()
             }
             None => {
-                let host = self.locate(stores, address, bytes as u32, false)?;
-                (0..elements.len()).map(|index| self.b.load(ty, host, index * size)).collect()
+                let mut values = vec![address; elements.len()];
+                self.move_elements(stores, address, ty, Elements::Load(&mut values))?;
+                let start = self.b.constant_term(address);
+                for (&value, at) in values.iter().zip((0..).step_by(size)).filter(|_| ty == I64) {
+                    self.loaded_words.insert(self.b.ssa(value), start.wrapping_add(at));
+                }
+                values
             }
         };
         elements
@@ -129,15 +230,10 @@ impl Translator<'_> {
     }
 
     pub(super) fn store(&mut self, instruction: &Instruction) -> Result<()> {
-        let size = instruction.ty.bytes();
         let elements = elements(instruction, &instruction.operands[1])?;
         let address = self.address(&instruction.operands[0])?;
-        let host = self.locate(self.stores(instruction), address, size * elements.len() as u32, true)?;
-        for (index, element) in elements.iter().enumerate() {
-            let value = self.read(element, instruction.ty)?;
-            self.b.store(value, host, index * size as usize);
-        }
-        Ok(())
+        let values = elements.iter().map(|element| self.read(element, instruction.ty)).collect::<Result<Vec<_>>>()?;
+        self.move_elements(self.stores(instruction), address, machine_type(instruction.ty), Elements::Store(&values))
     }
 
     /// One thread runs at a time, so an atomic is a load and a store.
@@ -146,44 +242,50 @@ impl Translator<'_> {
         let first = usize::from(instruction.opcode == Opcode::Atom);
         let address = self.address(&instruction.operands[first])?;
         let operand = self.source(instruction, first + 1)?;
-        let host = self.locate(self.stores(instruction), address, ty.bytes(), true)?;
-        let old = self.b.load(operand.ty, host, 0);
-        let new = match ty.is_float() {
-            true if instruction.has(Modifier::Add) => {
-                let flushes = ty == Type::F32 && !instruction.has(Modifier::Shared);
-                self.add_floats(ty, old, operand, flushes)?
-            }
-            true => return Err(unsupported_form()),
-            false => self.update_integer(instruction, old, operand)?,
+        let kind = atomic_of(instruction).ok_or_else(unsupported_form)?;
+        let replacement = if let Atomic::CompareAndSwap = kind { self.source(instruction, 3)? } else { operand };
+        let old = if !self.is_for_lanes() {
+            let host = self.locate(self.stores(instruction), address, ty.bytes(), true)?;
+            let old = self.b.load(operand.ty, host, 0);
+            let new = self.update(kind, ty, old, operand, replacement)?;
+            self.b.store(new, host, 0);
+            old
+        } else if ty.is_float() && !operand.ty.is_float() {
+            return Err(unsupported_form());
+        } else {
+            let access = self.describe_access(self.stores(instruction), address, ty.bytes(), true)?;
+            self.effect(
+                Effect::Access(Access { atomic: Some(kind), ..access }),
+                &[address, operand, replacement],
+                operand.ty,
+            )
         };
-        self.b.store(new, host, 0);
         instruction.operands[..first].iter().try_for_each(|result| self.write(result, old, ty.is_signed()))
     }
 
-    fn update_integer(&mut self, instruction: &Instruction, old: Value, operand: Value) -> Result<Value> {
-        use Modifier::*;
-        let operations = [And, Or, Xor, Add, Min, Max, Inc, Dec, Exch, Cas].map(|operation| (operation, operation));
-        Ok(match instruction.choose(&operations).ok_or_else(unsupported_form)? {
-            And => self.b.and(old, operand),
-            Or => self.b.or(old, operand),
-            Xor => self.b.xor(old, operand),
-            Add => self.b.add(old, operand),
-            Min => self.b.min(old, operand, instruction.ty.is_signed()),
-            Max => self.b.max(old, operand, instruction.ty.is_signed()),
-            Inc => {
+    fn update(&mut self, kind: Atomic, ty: Type, old: Value, operand: Value, replacement: Value) -> Result<Value> {
+        Ok(match kind {
+            Atomic::AddFloats { flushes } => self.add_floats(ty, old, operand, flushes)?,
+            Atomic::And => self.b.and(old, operand),
+            Atomic::Or => self.b.or(old, operand),
+            Atomic::Xor => self.b.xor(old, operand),
+            Atomic::Add => self.b.add(old, operand),
+            Atomic::Min { is_signed } => self.b.min(old, operand, is_signed),
+            Atomic::Max { is_signed } => self.b.max(old, operand, is_signed),
+            Atomic::Increment => {
                 let next = self.b.add(old, old.like(1));
                 self.b.if_less([old, operand], false, next, old.like(0))
             }
             // Zero wraps to a number that is never less than the operand.
-            Dec => {
+            Atomic::Decrement => {
                 let previous = self.b.sub(old, old.like(1));
                 self.b.min(previous, operand, false)
             }
-            Cas => {
-                let (replacement, matches) = (self.source(instruction, 3)?, self.b.compare(IntCC::Equal, old, operand));
+            Atomic::CompareAndSwap => {
+                let matches = self.b.compare(IntCC::Equal, old, operand);
                 self.b.select(matches, replacement, old)
             }
-            _ => operand,
+            Atomic::Exchange => operand,
         })
     }
 
@@ -197,18 +299,41 @@ impl Translator<'_> {
 
     /// A call of `vprintf`. The operands are the addresses of its two parameters, and of its result if that is wanted.
     pub(super) fn print(&mut self, instruction: &Instruction) -> Result<()> {
-        let mut arguments = vec![self.thread.frame, self.thread.stores[Store::Local as usize]];
-        for index in 0..2 {
+        let mut words = [long(0); 2];
+        for (index, word) in words.iter_mut().enumerate() {
             let parameter = self.source(instruction, index)?;
-            let host = self.locate(&[Store::Local], parameter, 8, false)?;
-            arguments.push(self.b.load(I64, host, 0));
+            self.move_elements(&[Store::Local], parameter, I64, Elements::Load(std::slice::from_mut(word)))?;
         }
-        let result = self.b.call(vprintf as *const (), &arguments, I32);
+        let result = if self.is_for_lanes() {
+            self.effect(Effect::Print, &words, I32)
+        } else {
+            let arguments = [self.thread.frame, self.thread.stores[Store::Local as usize], words[0], words[1]];
+            self.b.call(vprintf as *const (), &arguments, I32)
+        };
         if instruction.operands.len() > 2 {
             let parameter = self.source(instruction, 2)?;
-            let host = self.locate(&[Store::Local], parameter, 4, true)?;
-            self.b.store(result, host, 0);
+            self.move_elements(&[Store::Local], parameter, I32, Elements::Store(&[result]))?;
         }
         Ok(())
     }
+}
+
+fn atomic_of(instruction: &Instruction) -> Option<Atomic> {
+    let (ty, is_signed) = (instruction.ty, instruction.ty.is_signed());
+    if ty.is_float() {
+        let flushes = ty == Type::F32 && !instruction.has(Modifier::Shared);
+        return instruction.has(Modifier::Add).then_some(Atomic::AddFloats { flushes });
+    }
+    instruction.choose(&[
+        (Modifier::And, Atomic::And),
+        (Modifier::Or, Atomic::Or),
+        (Modifier::Xor, Atomic::Xor),
+        (Modifier::Add, Atomic::Add),
+        (Modifier::Min, Atomic::Min { is_signed }),
+        (Modifier::Max, Atomic::Max { is_signed }),
+        (Modifier::Inc, Atomic::Increment),
+        (Modifier::Dec, Atomic::Decrement),
+        (Modifier::Exch, Atomic::Exchange),
+        (Modifier::Cas, Atomic::CompareAndSwap),
+    ])
 }

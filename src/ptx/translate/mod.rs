@@ -1,4 +1,4 @@
-//! Translates a program, for one launch, into a Cranelift function.
+//! Translates a program, for one launch, into a Cranelift function: to be compiled, or to be run on lanes.
 //!
 //! Blocks are visited in order, carrying what is known about each register, so a branch that the launch decides costs
 //! nothing and its other side is never translated. A loop is first assumed to run once, as a grid-stride loop usually
@@ -8,6 +8,8 @@ mod bits;
 mod compare;
 mod control;
 mod convert;
+mod effects;
+mod exponential;
 mod float;
 mod integer;
 mod memory;
@@ -16,9 +18,13 @@ mod registers;
 mod threads;
 mod wait;
 
+use std::collections::HashMap;
+
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir;
 
 use self::control::{Edge, Header};
+pub(super) use self::effects::{Access, Atomic, Effect, Fused};
 use self::prologue::{Prologue, Survey};
 use self::registers::{Registers, Slot};
 use self::threads::{Thread, ThreadLoops};
@@ -35,14 +41,31 @@ use crate::error::{Context, Error, Result, error};
 /// Each pass finds the loops that those of the last pass uncover. After these, every loop is taken to repeat.
 const HOPEFUL_PASSES: usize = 4;
 
+/// How a launch's threads are run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Way {
+    /// One after another, as machine code. The function takes a pointer to a [`Frame`](super::run::Frame), and returns
+    /// 0, or 1 more than an index into `faults`.
+    Threads,
+    /// In lock-step. The function is that of one thread, with [`Effect`]s.
+    Lanes,
+}
+
 /// What a translation is of.
 #[derive(Clone, Copy)]
 pub(super) struct Task<'a> {
     pub program: &'a ParsedKernel,
     pub launch: &'a Launch,
     pub layout: &'a Layout,
-    /// Takes a pointer to a [`Frame`](super::run::Frame). Returns 0, or 1 more than an index into `faults`.
-    pub signature: &'a ir::Signature,
+    pub way: Way,
+}
+
+pub(super) struct Translation {
+    pub function: ir::Function,
+    pub sites: Sites,
+    pub highest: SecondaryMap<ir::Value, u64>,
+    /// Those after them would leave at once.
+    pub last_block_threads: u64,
 }
 
 /// What the runner must know about a translated function.
@@ -56,6 +79,17 @@ pub(super) struct Sites {
     pub stray_addresses: Vec<u64>,
     /// The memory that waiting threads need for their registers.
     pub saved_bytes: usize,
+    /// For each array that the kernel reads pointers from and follows them, where the first would be.
+    pub pointer_arrays: Vec<u64>,
+    pub effects: SecondaryMap<ir::Inst, Option<Effect>>,
+    /// For a block that starts a loop: what a turn takes from the budget, and its line.
+    pub loops: SecondaryMap<ir::Block, (u64, u32)>,
+}
+
+impl Sites {
+    pub fn forget_instructions(&mut self) {
+        (self.effects, self.loops) = Default::default();
+    }
 }
 
 struct Translator<'a> {
@@ -77,12 +111,16 @@ struct Translator<'a> {
     open_edges: usize,
     /// The blocks that were taken not to start a loop, wrongly.
     missed_loops: Vec<usize>,
+    /// The starts of loops that nothing leads into.
+    dead_loops: Vec<usize>,
     /// Where a thread goes on after each of `sites.waits`.
     resumes: Vec<ir::Block>,
+    /// For each word that was loaded from an array, the constant part of its address.
+    loaded_words: HashMap<ir::Value, u64>,
 }
 
-pub(super) fn translate(task: Task<'_>) -> Result<(ir::Function, Sites)> {
-    let flow = Flow::new(task.program)?;
+pub(super) fn translate(task: Task<'_>) -> Result<Translation> {
+    let flow = Flow::new(task.program, task.way == Way::Threads)?;
     let last_block_threads = threads::needed_in_last_block(task, &flow);
     let mut repeats = vec![false; flow.blocks.len()];
     let mut passes = 0;
@@ -105,13 +143,16 @@ pub(super) fn translate(task: Task<'_>) -> Result<(ir::Function, Sites)> {
     let with_prologue = |prologue| Translator::new(task, &flow, last_block_threads).run(&repeats, prologue);
     let shortened = surveyed.survey.prologue().map(with_prologue).transpose()?;
     let mut translator = shortened.filter(|translator| translator.missed_loops.is_empty()).unwrap_or(surveyed);
-    translator.close_thread_loops()?;
-    Ok((translator.b.function, translator.sites))
+    if task.way == Way::Threads {
+        translator.close_thread_loops()?;
+    }
+    let Builder { function, highest, .. } = translator.b;
+    Ok(Translation { function, sites: translator.sites, highest, last_block_threads })
 }
 
 impl<'a> Translator<'a> {
     fn new(task: Task<'a>, flow: &'a Flow, last_block_threads: u64) -> Self {
-        let mut b = Builder::new(task.signature.clone());
+        let mut b = Builder::new();
         Self {
             task,
             flow,
@@ -127,7 +168,9 @@ impl<'a> Translator<'a> {
             headers: flow.blocks.iter().map(|_| None).collect(),
             open_edges: 0,
             missed_loops: Vec::new(),
+            dead_loops: Vec::new(),
             resumes: Vec::new(),
+            loaded_words: HashMap::new(),
         }
     }
 
@@ -141,7 +184,7 @@ impl<'a> Translator<'a> {
             }
             let instructions = &program.instructions[block.instructions.clone()];
             for (index, instruction) in block.instructions.clone().zip(instructions) {
-                if index == prologue.end {
+                if index == prologue.end && !self.is_for_lanes() {
                     self.end_prologue(prologue);
                 }
                 self.survey_instruction(index, instruction);
@@ -188,6 +231,7 @@ impl<'a> Translator<'a> {
         self.sites.faults.push((cause, self.line));
         let site = Value::constant(ir::types::I32, self.sites.faults.len() as u64);
         self.b.jump(self.thread.failed, &[site, detail]);
+        self.note(Effect::Trap(self.line));
     }
 
     fn fail_unless(&mut self, condition: Value, cause: Cause, detail: Value) {

@@ -67,10 +67,13 @@ impl Translator<'_> {
     /// Makes the code that follows that of the first thread, but with nothing known that is untrue of another.
     pub(super) fn start_prologue(&mut self) {
         let launch = self.task.launch;
-        let [block, index] = [launch.blocks(), self.threads_in_largest_block()].map(|count| {
-            // It is zero where threads never wait, and no other kernel has a prologue.
-            self.b.load(I32, self.thread.frame, std::mem::offset_of!(Frame, block)).within(Range::up_to(count - 1))
-        });
+        let [block, index] =
+            [(launch.blocks(), false), (self.threads_in_largest_block(), true)].map(|(count, of_thread)| {
+                // It is zero where threads never wait, and no other kernel has a prologue.
+                let index = self.b.load(I32, self.thread.frame, std::mem::offset_of!(Frame, block));
+                self.note(super::Effect::Index { of_thread });
+                index.within(Range::up_to(count - 1))
+            });
         (self.thread.block, self.thread.index) = (block, index);
     }
 

@@ -54,7 +54,7 @@ impl Translator<'_> {
     /// A register that was never written holds zero.
     pub(super) fn slot(&self, register: Register) -> Slot {
         match self.registers.slots[register] {
-            Some((block, slot)) if block == self.current => slot,
+            Some((block, slot)) if block == self.current || self.flow.is_single[register] => slot,
             _ => Slot::Held(Value::constant(machine_type(self.task.program.registers[register]), 0)),
         }
     }

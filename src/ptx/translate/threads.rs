@@ -9,7 +9,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, condcodes::IntCC};
 
 use super::registers::Slot;
-use super::{Task, Translator, int, long};
+use super::{Task, Translator, Way, int, long};
 use crate::error::{Result, ensure};
 use crate::ptx::builder::{Builder, Value};
 use crate::ptx::flow::Flow;
@@ -189,7 +189,7 @@ impl Translator<'_> {
 
     /// Notes where the thread stopped, and goes on to the next.
     pub(super) fn stop(&mut self, site: u32) {
-        if self.task.program.cooperates {
+        if self.task.program.cooperates && !self.is_for_lanes() {
             self.b.store(int(site.into()), self.thread.state, offset_of!(ThreadState, site));
         }
         let budget = self.get(BUDGET);
@@ -231,7 +231,7 @@ impl Translator<'_> {
 pub(super) fn needed_in_last_block(task: Task<'_>, flow: &Flow) -> u64 {
     let threads = task.launch.threads_per_block();
     let idle_from = |first: u64| {
-        let mut probe = Translator::new(task, flow, threads);
+        let mut probe = Translator::new(Task { way: Way::Threads, ..task }, flow, threads);
         probe.thread.block = int(task.launch.blocks() - 1);
         probe.thread.index = probe.b.load(I32, probe.thread.frame, 0).within(Range { low: first, high: threads - 1 });
         probe.leaves_at_once()

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::types::{I8, I32, I64};
 
 use super::registers::Slot;
-use super::{Translator, int, unsupported_form};
+use super::{Effect, Translator, int, unsupported_form};
 use crate::error::Result;
 use crate::ptx::builder::Value;
 use crate::ptx::isa::{Modifier, Opcode, Type};
@@ -20,11 +20,14 @@ const BOUNDS: usize = offset_of!(ThreadState, bounds);
 impl Translator<'_> {
     pub(super) fn wait(&mut self, instruction: &Instruction) -> Result<()> {
         let (wait, fields) = decode(instruction).ok_or_else(unsupported_form)?;
+        if self.is_for_lanes() {
+            return self.wait_in_lanes(instruction, wait, &fields);
+        }
         if let Wait::Barrier(_) = wait {
             // Stands for every thread, unless a count follows.
             self.b.store(int(0), self.thread.state, GROUP);
         }
-        let returns = instruction.opcode != Opcode::Bar || instruction.has(Modifier::Red);
+        let returns = has_result(instruction)?;
         for (index, &(field, ty)) in fields.iter().enumerate() {
             let value = self.source_as(instruction, usize::from(returns) + index, ty)?;
             let value = self.b.resize(value, if field == VALUE { I64 } else { I32 }, ty.is_signed());
@@ -53,13 +56,29 @@ impl Translator<'_> {
             let result = self.b.load(I32, self.thread.state, offset_of!(ThreadState, result));
             let flag = self.b.load(I8, self.thread.state, offset_of!(ThreadState, flag));
             let flag = self.is_set(flag);
-            if instruction.operands[0].members().len() > 2 {
-                return Err(unsupported_form());
-            }
             self.write_pair(&instruction.operands[0], [result, flag])?;
         }
         Ok(())
     }
+
+    fn wait_in_lanes(&mut self, instruction: &Instruction, wait: Wait, fields: &[(usize, Type)]) -> Result<()> {
+        let (returns, mut arguments) = (has_result(instruction)?, [int(0); 4]);
+        for (index, &(field, ty)) in fields.iter().enumerate() {
+            let value = self.source_as(instruction, usize::from(returns) + index, ty)?;
+            let position =
+                [VALUE, GROUP, CHOICE, BOUNDS].iter().position(|&it| it == field).expect("it is one of them");
+            arguments[position] = self.b.resize(value, if field == VALUE { I64 } else { I32 }, ty.is_signed());
+        }
+        let word = self.effect(Effect::Wait(wait, instruction.line, returns), &arguments, I64);
+        let (result, flag) = (self.part(word, I32, 0), self.part(word, I32, 1));
+        let flag = self.is_set(flag);
+        if returns { self.write_pair(&instruction.operands[0], [result, flag]) } else { Ok(()) }
+    }
+}
+
+fn has_result(instruction: &Instruction) -> Result<bool> {
+    let returns = instruction.opcode != Opcode::Bar || instruction.has(Modifier::Red);
+    if returns && instruction.operands[0].members().len() > 2 { Err(unsupported_form()) } else { Ok(returns) }
 }
 
 /// What the instruction waits for, and the field and type of each of its sources.

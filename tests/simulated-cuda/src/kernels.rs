@@ -205,8 +205,10 @@ impl Driver {
                 memory_base: self.memory.base,
                 memory_bytes: memory::BYTES,
                 arguments: None,
+                meshes: Default::default(),
             };
-            let kernel = Compiler::new().and_then(|mut compiler| compiler.compile(&launch.program, &one_block));
+            let kernel =
+                Compiler::new(ptx::Vectors::Baseline).compile(&launch.program, &one_block, ptx::Way::Threads, None);
             place.insert(kernel.map_err(|error| complain(&error, CUDA_ERROR_LAUNCH_FAILED))?);
         }
         let (kernel, [x, y, z], mut budget) = (&compiled[&key], launch.grid.map(u64::from), LOOP_BUDGET);

@@ -5,7 +5,7 @@ use std::ops::Add;
 
 use bytemuck::Pod;
 
-use super::{read, sort, write};
+use super::{read, sort, sparse, write};
 use crate::error::{Message, Status};
 use crate::tensor::DType;
 use crate::warp::{ArrayOperation, FillAxis, Reduce, RunLengths, Scan, Strided};
@@ -32,6 +32,15 @@ pub(super) fn run(
         ArrayOperation::Reduce(operation) => reduce(operation, memory, |total| total),
         ArrayOperation::Sort(operation) => sort::run(operation, memory, scratch),
         ArrayOperation::RunLengths(operation) => run_lengths(operation, memory),
+        ArrayOperation::Sparse(operation) => {
+            return sparse::run(operation, memory, scratch).ok_or_else(|| {
+                let name = operation.name();
+                message.fail(
+                    Status::TickFailed,
+                    format_args!("the {name} met an offset, a count or a column outside its matrix; check those"),
+                )
+            });
+        }
     }
     Ok(())
 }

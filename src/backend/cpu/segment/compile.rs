@@ -5,9 +5,10 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{CompiledSegment, Step, sort};
+use super::{CompiledSegment, Step, sort, sparse};
+use crate::backend::cpu::Isa;
 use crate::error::{Context, Result, ensure};
-use crate::ptx::{self, GLOBAL_BASE, Kernel, ParsedKernel};
+use crate::ptx::{self, GLOBAL_BASE, Kernel, ParsedKernel, Way};
 use crate::warp::{self, ArrayOperation, Operation, Segment};
 
 /// Far more than fits in a control period, and used up by an endless loop within a few seconds.
@@ -22,8 +23,10 @@ const MAX_SPECIALISATIONS: usize = 8;
 /// Compiles the segments of one pipeline, doing nothing twice.
 pub(crate) struct SegmentCompiler {
     loop_budget: u64,
-    /// Made for the first launch, so that a pipeline without one pays nothing.
-    compiler: Option<ptx::Compiler>,
+    compiler: ptx::Compiler,
+    /// The way that `SPINAL_KERNELS` asks for.
+    way: Option<Way>,
+    has_workers: bool,
     modules: Vec<ParsedModule>,
 }
 
@@ -42,11 +45,23 @@ struct ParsedEntry {
 impl SegmentCompiler {
     /// `loop_budget` is how many loop turns one recorded operation may take, over all its threads.
     pub fn new(loop_budget: Option<u64>) -> Self {
-        Self { loop_budget: loop_budget.unwrap_or(DEFAULT_LOOP_BUDGET), compiler: None, modules: Vec::new() }
+        let way = match std::env::var("SPINAL_KERNELS").as_deref() {
+            Ok("threads") => Some(Way::Threads),
+            Ok("lanes") => Some(Way::Lanes),
+            _ => None,
+        };
+        let (loop_budget, compiler) =
+            (loop_budget.unwrap_or(DEFAULT_LOOP_BUDGET), ptx::Compiler::new(Isa::detect(0).for_lanes()));
+        Self { loop_budget, compiler, way, has_workers: false, modules: Vec::new() }
+    }
+
+    /// Its kernels are then cut into tasks, where they can be.
+    pub fn with_workers(self, has_workers: bool) -> Self {
+        Self { has_workers, ..self }
     }
 
     pub fn compile(&mut self, segment: &Segment) -> Result<CompiledSegment> {
-        let steps = self.steps(&segment.operations, segment.memory_bytes)?;
+        let steps = self.steps(&segment.operations, segment)?;
         Ok(CompiledSegment { scratch_bytes: scratch_bytes(&steps), steps, loop_budget: self.loop_budget })
     }
 
@@ -55,25 +70,23 @@ impl SegmentCompiler {
         self.modules.iter().map(|module| (module.source.name.clone(), module.time)).collect()
     }
 
-    fn steps(&mut self, operations: &[Operation], memory_bytes: usize) -> Result<Vec<Step>> {
+    fn steps(&mut self, operations: &[Operation], segment: &Segment) -> Result<Vec<Step>> {
         let step = |operation: &Operation| {
             Ok(match *operation {
                 Operation::Launch(ref launch) => self
-                    .launch(launch, memory_bytes)
+                    .launch(launch, segment)
                     .at(format_args!("kernel '{}' of module '{}'", launch.name, launch.module.name))?,
                 Operation::Array(ref operation) => Step::Array(operation.clone()),
-                Operation::If { condition, ref then, ref otherwise } => Step::If {
-                    condition,
-                    then: self.steps(then, memory_bytes)?,
-                    otherwise: self.steps(otherwise, memory_bytes)?,
-                },
+                Operation::If { condition, ref then, ref otherwise } => {
+                    Step::If { condition, then: self.steps(then, segment)?, otherwise: self.steps(otherwise, segment)? }
+                }
                 Operation::While { condition, ref body } => {
                     let is_launch = |operation: &&Operation| matches!(operation, Operation::Launch(_));
                     let name = match warp::flatten(body).into_iter().find(is_launch) {
                         Some(launch) => format!("the recorded 'while' around kernel '{}'", launch.name()),
                         None => "a recorded 'while'".into(),
                     };
-                    let body = self.steps(body, memory_bytes)?;
+                    let body = self.steps(body, segment)?;
                     Step::While { condition, cost: cost(&body), body, name }
                 }
             })
@@ -81,7 +94,7 @@ impl SegmentCompiler {
         operations.iter().map(step).collect()
     }
 
-    fn launch(&mut self, launch: &warp::Launch, memory_bytes: usize) -> Result<Step> {
+    fn launch(&mut self, launch: &warp::Launch, segment: &Segment) -> Result<Step> {
         let start = Instant::now();
         let same = |module: &ParsedModule| {
             Arc::ptr_eq(&module.source, &launch.module) || module.source.ptx == launch.module.ptx
@@ -105,7 +118,8 @@ impl SegmentCompiler {
             block: [launch.block_dim, 1, 1],
             dynamic_shared_bytes: launch.shared_bytes,
             memory_base: GLOBAL_BASE,
-            memory_bytes,
+            memory_bytes: segment.memory_bytes,
+            meshes: segment.meshes.clone(),
             arguments: Some(arguments.clone()),
         };
         if kernels.len() >= MAX_SPECIALISATIONS && !kernels.contains_key(&fixed) {
@@ -114,12 +128,18 @@ impl SegmentCompiler {
         let kernel = match kernels.entry(fixed) {
             Entry::Occupied(entry) => entry.get().clone(),
             Entry::Vacant(entry) => {
-                let compiler = self.compiler.take().map_or_else(ptx::Compiler::new, Ok)?;
-                let kernel = self.compiler.insert(compiler).compile(program, entry.key())?;
+                let arrays = self
+                    .has_workers
+                    .then(|| segment.region_starts.iter().map(|&start| GLOBAL_BASE + start as u64).collect::<Vec<_>>());
+                let way = self.way.unwrap_or_else(|| self.compiler.choose(program, entry.key(), launch.threads));
+                let mut compile = |way| self.compiler.compile(program, entry.key(), way, arrays.as_deref());
+                // Each way has limits that the other lacks.
+                let other = if way == Way::Lanes { Way::Threads } else { Way::Lanes };
+                let kernel = compile(way).or_else(|error| compile(other).map_err(|_| error))?;
                 entry.insert(Arc::new(kernel)).clone()
             }
         };
-        refuse_handles(&kernel, program, &arguments)?;
+        refuse_handles(&kernel, program, &arguments, segment)?;
         module.time += start.elapsed();
         Ok(Step::Launch {
             name: launch.name.clone(),
@@ -132,16 +152,24 @@ impl SegmentCompiler {
 
 /// A kernel takes the id of a mesh or the like as a plain `uint64`, so the capture does not mark it. But the id is a
 /// pointer of the process that made the capture, and shows when the kernel reads through it.
-fn refuse_handles(kernel: &Kernel, program: &ParsedKernel, arguments: &[u8]) -> Result<()> {
-    const LEAST_HOST_ADDRESS: u64 = 1 << 32;
+fn refuse_handles(kernel: &Kernel, program: &ParsedKernel, arguments: &[u8], segment: &Segment) -> Result<()> {
+    const HOST_ADDRESSES: std::ops::Range<u64> = 1 << 32..1 << 57;
     const LARGEST_DESCRIPTOR: u64 = 1 << 12;
     for (index, parameter) in program.parameters().iter().enumerate() {
         let mut words = arguments[parameter.clone()].as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
         let is_read_through =
             |id: u64| kernel.stray_addresses().iter().any(|address| address.wrapping_sub(id) < LARGEST_DESCRIPTOR);
-        let holds_handle = words.any(|word| word >= LEAST_HOST_ADDRESS && is_read_through(word));
+        let holds_handle = words.any(|word| HOST_ADDRESSES.contains(&word) && is_read_through(word));
         ensure!(!holds_handle, Unsupported, "argument {index} holds {}", warp::HANDLE);
     }
+    let mut firsts =
+        kernel.pointer_arrays().iter().filter_map(|at| segment.initial_word(at.checked_sub(GLOBAL_BASE)? as usize));
+    ensure!(
+        !firsts.any(|word| HOST_ADDRESSES.contains(&word)),
+        Unsupported,
+        "one of its arrays holds {}",
+        warp::HANDLE
+    );
     Ok(())
 }
 
@@ -160,6 +188,7 @@ fn scratch_bytes(steps: &[Step]) -> usize {
     let of = |step: &Step| match step {
         Step::Launch { kernel, .. } => kernel.scratch_bytes(),
         Step::Array(ArrayOperation::Sort(sort)) => sort::scratch_bytes(sort),
+        Step::Array(ArrayOperation::Sparse(it)) => sparse::scratch_bytes(it),
         Step::Array(_) => 0,
         Step::If { then, otherwise, .. } => scratch_bytes(then).max(scratch_bytes(otherwise)),
         Step::While { body, .. } => scratch_bytes(body),

@@ -3,18 +3,22 @@
 mod arrays;
 mod compile;
 mod sort;
+mod sparse;
 
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
 pub(crate) use self::compile::SegmentCompiler;
+use super::workers::Workers;
 use crate::error::{Message, Status};
-use crate::ptx::Kernel;
+use crate::float_mode::FloatMode;
+use crate::ptx::{Fault, Kernel};
 use crate::warp::ArrayOperation;
 
 /// A segment that is ready to run. Its code is freed with the last segment that shares it.
@@ -50,6 +54,7 @@ enum Step {
 struct Run<'a> {
     memory: &'a mut [u8],
     scratch: &'a mut [u8],
+    workers: Option<&'a mut Workers>,
     budget: u64,
     log: &'a mut dyn FnMut(fmt::Arguments<'_>),
     message: &'a mut Message,
@@ -63,6 +68,7 @@ impl CompiledSegment {
 
     /// Runs the top-level operation `index`, with the processor in IEEE mode.
     /// Makes no allocation, lock or system call, even when it fails.
+    #[cfg(any(test, fuzzing))]
     pub fn run(
         &self,
         index: usize,
@@ -71,15 +77,28 @@ impl CompiledSegment {
         log: &mut dyn FnMut(fmt::Arguments<'_>),
         message: &mut Message,
     ) -> Result<(), Status> {
-        Run { memory, scratch, budget: self.loop_budget, log, message }.step(&self.steps[index])
+        self.run_with(index, memory, scratch, None, log, message)
+    }
+
+    /// With workers, `scratch` has an equal part for each thread.
+    pub(super) fn run_with(
+        &self,
+        index: usize,
+        memory: &mut [u8],
+        scratch: &mut [u8],
+        workers: Option<&mut Workers>,
+        log: &mut dyn FnMut(fmt::Arguments<'_>),
+        message: &mut Message,
+    ) -> Result<(), Status> {
+        Run { memory, scratch, workers, budget: self.loop_budget, log, message }.step(&self.steps[index])
     }
 }
 
 impl Run<'_> {
     fn step(&mut self, step: &Step) -> Result<(), Status> {
         match step {
-            Step::Launch { name, kernel, arguments, .. } => kernel
-                .run(arguments, self.memory, self.scratch, &mut self.budget, self.log)
+            Step::Launch { name, kernel, arguments, .. } => self
+                .launch(kernel, arguments)
                 .map_err(|fault| self.message.fail(Status::TickFailed, format_args!("kernel '{name}' {fault}"))),
             Step::Array(operation) => arrays::run(operation, self.memory, self.scratch, self.message),
             Step::If { condition, then, otherwise } => {
@@ -96,6 +115,34 @@ impl Run<'_> {
                 Ok(())
             }
         }
+    }
+
+    #[inline(always)]
+    fn launch(&mut self, kernel: &Kernel, arguments: &[u8]) -> Result<(), Fault> {
+        struct Shared(*mut [u8]);
+        // SAFETY: tasks use different parts.
+        unsafe impl Sync for Shared {}
+
+        let Some(workers) = self.workers.as_mut().filter(|_| kernel.tasks() > 1) else {
+            return kernel.run(arguments, self.memory, self.scratch, &mut self.budget, self.log);
+        };
+        let (own_bytes, tasks) = (self.scratch.len() / workers.threads(), kernel.tasks());
+        let (memory, scratch) = (&Shared(self.memory), &Shared(self.scratch));
+        let (spent, fault, whole_budget) = (AtomicU64::new(0), OnceLock::new(), self.budget);
+        workers.share(tasks, FloatMode::Ieee, &|thread, task| {
+            let before = whole_budget.saturating_sub(spent.load(Relaxed));
+            let mut budget = before;
+            // SAFETY: this is the thread's own scratch memory, and the kernel's tasks are independent and print nothing.
+            let outcome = unsafe {
+                let scratch = std::slice::from_raw_parts_mut(scratch.0.cast::<u8>().add(thread * own_bytes), own_bytes);
+                kernel.run_task(Some(task), arguments, memory.0, scratch, &mut budget, &mut |_| ())
+            };
+            spent.fetch_add(before - budget, Relaxed);
+            outcome.map_err(|cause| fault.set(cause)).is_ok()
+        });
+        let left = whole_budget.checked_sub(spent.into_inner());
+        self.budget = left.unwrap_or(0);
+        fault.into_inner().or(left.is_none().then_some(Fault::PAST_BUDGET)).map_or(Ok(()), Err)
     }
 
     fn steps(&mut self, steps: &[Step]) -> Result<(), Status> {

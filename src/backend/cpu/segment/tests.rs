@@ -115,7 +115,7 @@ fn an_id_that_a_kernel_reads_through_is_refused() {
     let writer = Writer::new(&[packed![0]], &[launch_record(1, 0, None)]);
     assert!(try_run(&writer).unwrap().is_ok(), "a number that is not used as an address");
     let refusal = try_run(&Writer { kernel_body: COUNT_ITEMS, ..writer }).unwrap_err().to_string();
-    assert!(refusal.contains("kernel 'work'") && refusal.contains("mesh, volume, hash grid"), "{refusal}");
+    assert!(refusal.contains("kernel 'work'") && refusal.contains("wp.handle"), "{refusal}");
 }
 
 #[test]
