@@ -87,6 +87,13 @@ impl Executor {
         either!(self, it => it.commit(guards, state, pace))
     }
 
+    /// Lowers the loop budget of kernels on the CPU.
+    pub fn limit_loops(&mut self, most_turns: u64) {
+        if let Self::Cpu(cpu) = self {
+            cpu.limit_loops(most_turns);
+        }
+    }
+
     pub fn warm(&mut self, guards: &ActiveGuards, state: &mut State) {
         match self {
             Self::Cpu(cpu) => cpu.warm(&guards.settings, state),

@@ -108,8 +108,11 @@ impl Instance {
             last_result: Ok(()),
             message: Message::default(),
         };
-        // This maps the pages of the code and the weights, so that the first tick is like the rest.
+        // This maps the pages of the code and the weights, so that the first tick is like the rest. Its inputs are
+        // zeros, on which a kernel's loop may never end.
+        instance.executor.limit_loops(1 << 20);
         instance.warm();
+        instance.executor.limit_loops(u64::MAX);
         instance.require_device().map_err(|status| Error::new(status, instance.message()))?;
         Ok(instance)
     }

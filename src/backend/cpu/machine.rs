@@ -35,6 +35,8 @@ pub(crate) struct Machine {
     workers: Option<Workers>,
     arena: Block,
     program: Arc<Program>,
+    /// Lowers the segments' loop budget.
+    pub most_turns: u64,
 }
 
 impl Machine {
@@ -47,7 +49,7 @@ impl Machine {
         let runners = program.foreign.iter().enumerate().map(|(index, call)| bind(index, call, arena.base_mut()));
         let runners = runners.collect::<Result<_>>()?;
         let workers = (program.threads.count > 1).then(|| Workers::start(&program.threads)).transpose()?;
-        Ok(Self { runners, workers, arena, program })
+        Ok(Self { runners, workers, arena, program, most_turns: u64::MAX })
     }
 
     #[inline]
@@ -138,8 +140,8 @@ impl Machine {
                         );
                         program.segments[*segment].run_with(
                             *operation,
-                            memory,
-                            scratch,
+                            self.most_turns,
+                            [memory, scratch],
                             self.workers.as_mut(),
                             log,
                             message,

@@ -302,6 +302,10 @@ impl Executor {
         result
     }
 
+    pub fn limit_loops(&mut self, most_turns: u64) {
+        self.machine.most_turns = most_turns;
+    }
+
     /// Brings the code and data of a tick into the caches, those of the guards included.
     pub fn warm(&mut self, guards: &Settings, state: &mut State) {
         let _ = black_box(self.screen(guards, state));

@@ -77,20 +77,21 @@ impl CompiledSegment {
         log: &mut dyn FnMut(fmt::Arguments<'_>),
         message: &mut Message,
     ) -> Result<(), Status> {
-        self.run_with(index, memory, scratch, None, log, message)
+        self.run_with(index, u64::MAX, [memory, scratch], None, log, message)
     }
 
     /// With workers, `scratch` has an equal part for each thread.
     pub(super) fn run_with(
         &self,
         index: usize,
-        memory: &mut [u8],
-        scratch: &mut [u8],
+        most_turns: u64,
+        [memory, scratch]: [&mut [u8]; 2],
         workers: Option<&mut Workers>,
         log: &mut dyn FnMut(fmt::Arguments<'_>),
         message: &mut Message,
     ) -> Result<(), Status> {
-        Run { memory, scratch, workers, budget: self.loop_budget, log, message }.step(&self.steps[index])
+        Run { memory, scratch, workers, budget: self.loop_budget.min(most_turns), log, message }
+            .step(&self.steps[index])
     }
 }
 
