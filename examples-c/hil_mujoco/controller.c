@@ -189,6 +189,7 @@ Controller controller_create(Options *options, Robot *robot) {
     spinal_load_options loading;
     check(spinal_load_options_init(&loading, sizeof loading));
     loading.flags = options->recipe ? SPINAL_LOAD_RECIPE : 0;
+    loading.weights = options->int16 ? SPINAL_WEIGHTS_INT16 : SPINAL_WEIGHTS_F32;
     loading.joint_names = options->joint_names;
     loading.joint_name_count = options->joint_name_count;
     check(spinal_pipeline_load(options->pipeline, &loading, &controller.pipeline));

@@ -15,6 +15,7 @@ static const char USAGE[] =
     "  --pipeline PATH     a policy's folder, or its description, recipe or config\n"
     "  --recipe            give a model the recipe that its config or its metadata holds\n"
     "  --joint-names A,B   name a recipe's joints, in the robot's order [the scene's, in its order]\n"
+    "  --int16             keep the networks' weights as 16-bit integers\n"
     "  --keyframe NAME     where to start [home, if the scene has it]\n"
     "  --command X,Y,YAW   the velocity command, in m/s and rad/s [0,0,0]\n"
     "  --seconds S         the simulated time [10]\n"
@@ -98,6 +99,7 @@ Options parse_options(int argc, char **argv) {
         {"pipeline", .text = &options.pipeline},
         {"recipe", .flag = &options.recipe},
         {"joint-names", .text = &joint_names},
+        {"int16", .flag = &options.int16},
         {"keyframe", .text = &options.keyframe},
         {"command", .text = &command},
         {"seconds", .number = &options.seconds, .highest = 1e6},

@@ -21,7 +21,7 @@ typedef struct {
     double delay_ms, dropouts, nan, seed;
     // The simulated times of these requests, or NaN.
     double pause, resume, swap;
-    bool real_time, recipe;
+    bool real_time, recipe, int16;
     // The names of --joint-names.
     const char **joint_names;
     size_t joint_name_count;

@@ -36,8 +36,9 @@ def g1():
     return ["--scene", scene, "--pipeline", corpus() / "policies/agile-g1", "--command=0.5,0,0", "--seconds=10"]
 
 
-def test_the_g1_walks(rig):
-    report = rig(*g1())
+@pytest.mark.parametrize("weights", [[], ["--int16"]])
+def test_the_g1_walks(rig, weights):
+    report = rig(*g1(), *weights)
     assert report["time"] == "10.00 s" and number(report, "distance") > 3 and number(report, "lowest height") > 0.68
 
 
