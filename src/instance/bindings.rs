@@ -100,17 +100,16 @@ impl BindingSet {
     ) -> Result<(), DeviceError> {
         // One tensor's failure must not keep safe values from the others.
         let mut delivered = Ok(());
-        let mut store = |sink: &Option<Box<Output>>, bytes: &[u8]| {
-            if let Some(sink) = sink.as_deref().filter(|sink| wanted(sink)) {
+        for (output, sink) in self.outputs.iter().enumerate() {
+            if let Some(sink) = sink.as_deref().filter(|sink| wanted(sink))
+                && let Some(bytes) = outputs(output)
+            {
                 delivered = delivered.and(sink.store(bytes));
             }
-        };
-        for (output, sink) in self.outputs.iter().enumerate() {
-            if let Some(bytes) = outputs(output) {
-                store(sink, bytes);
-            }
         }
-        store(&self.status, &Status::code(result).to_ne_bytes());
+        if let Some(sink) = self.status.as_deref().filter(|sink| wanted(sink)) {
+            delivered = delivered.and(sink.store(&Status::code(result).to_ne_bytes()));
+        }
         delivered
     }
 

@@ -148,7 +148,7 @@ impl Instance {
     }
 
     /// An output as it last left, if it has. After queued ticks, [`Instance::fetch_outputs`] comes first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn output(&self, output: usize) -> Option<&[u8]> {
         (self.state.ports[output].is_ready != 0).then(|| &self.state.outputs[self.output_packing.range(output)])
     }

@@ -73,6 +73,7 @@ impl Packing {
         self.elements[index].clone()
     }
 
+    #[inline]
     pub fn range(&self, index: usize) -> Range<usize> {
         self.ranges[index].clone()
     }

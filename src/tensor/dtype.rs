@@ -30,6 +30,7 @@ impl DType {
     };
 
     /// The bytes that one element takes.
+    #[inline]
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,

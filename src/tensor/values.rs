@@ -33,7 +33,7 @@ impl DType {
     }
 
     /// Whether no element is NaN or infinite.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn all_finite(self, bytes: &[u8]) -> bool {
         // Adding one to a full exponent carries into the sign bit. With no early exit, this vectorises.
         macro_rules! check {

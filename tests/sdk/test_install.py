@@ -25,6 +25,11 @@ def test_the_libraries_are_small_and_export_only_the_abi(prefix):
     check_libraries(prefix)
 
 
+def test_simd_instructions_are_inlined(build):
+    """One that is called makes its kernel many times slower."""
+    assert "core_arch::x86::avx" not in run("nm", "--demangle", build / "libspinal.so")
+
+
 def test_the_command_is_installed(prefix):
     run(prefix / "bin/spinal", "verify", cart_pole(prefix))
 

@@ -37,7 +37,7 @@ functions! { BinaryVector:
 
 functions! { UnaryVector:
     Neg |s, x| s.neg_f32s(x);
-    Abs |s, x| s.abs_f32s(x);
+    Abs |s, x| abs(s, x);
     Sqrt |s, x| s.sqrt_f32s(x);
     Relu |s, x| at_least(s, x, 0.0);
     Exp |s, x| {
@@ -64,11 +64,11 @@ functions! { UnaryVector:
         let taylor = [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0];
         let near = s.mul_f32s(x, polynomial(s, s.mul_f32s(x, x), taylor));
         let near = s.mul_f32s(near, s.splat_f32s(std::f32::consts::FRAC_2_SQRT_PI));
-        let far = with_sign_of(s, s.sub_f32s(s.splat_f32s(1.0), erfc_of_positive(s, s.abs_f32s(x))), x);
-        s.select_f32s(s.less_than_f32s(s.abs_f32s(x), s.splat_f32s(0.5)), near, far)
+        let far = with_sign_of(s, s.sub_f32s(s.splat_f32s(1.0), erfc_of_positive(s, abs(s, x))), x);
+        s.select_f32s(s.less_than_f32s(abs(s, x), s.splat_f32s(0.5)), near, far)
     };
     Gelu |s, x| {
-        let scaled = s.mul_f32s(s.abs_f32s(x), s.splat_f32s(std::f32::consts::FRAC_1_SQRT_2));
+        let scaled = s.mul_f32s(abs(s, x), s.splat_f32s(std::f32::consts::FRAC_1_SQRT_2));
         let tail = s.mul_f32s(erfc_of_positive(s, scaled), s.splat_f32s(0.5));
         let share = s.select_f32s(is_negative(s, x), tail, s.sub_f32s(s.splat_f32s(1.0), tail));
         s.mul_f32s(at_least(s, x, f32::MIN), share)
@@ -92,7 +92,7 @@ functions! { UnaryVector:
     };
     Round |s, x| {
         // From 2²³ on, every f32 is whole.
-        let (magnitude, whole) = (s.abs_f32s(x), s.splat_f32s(8_388_608.0));
+        let (magnitude, whole) = (abs(s, x), s.splat_f32s(8_388_608.0));
         let rounded = with_sign_of(s, s.sub_f32s(s.add_f32s(magnitude, whole), whole), x);
         s.select_f32s(s.less_than_f32s(magnitude, whole), rounded, x)
     };
@@ -197,6 +197,12 @@ fn is_negative<S: Vector>(s: S, x: S::f32s) -> S::m32s {
     s.less_than_f32s(x, s.splat_f32s(0.0))
 }
 
+/// pulp's own is not always inlined, and would then lose its instruction set.
+#[inline(always)]
+fn abs<S: Vector>(s: S, x: S::f32s) -> S::f32s {
+    s.and_f32s(x, s.splat_f32s(f32::from_bits(u32::MAX >> 1)))
+}
+
 #[inline(always)]
 fn minus_abs<S: Vector>(s: S, x: S::f32s) -> S::f32s {
     s.or_f32s(x, s.splat_f32s(-0.0))
@@ -204,5 +210,5 @@ fn minus_abs<S: Vector>(s: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 fn with_sign_of<S: Vector>(s: S, magnitude: S::f32s, sign: S::f32s) -> S::f32s {
-    s.or_f32s(s.abs_f32s(magnitude), s.and_f32s(sign, s.splat_f32s(-0.0)))
+    s.or_f32s(abs(s, magnitude), s.and_f32s(sign, s.splat_f32s(-0.0)))
 }

@@ -50,7 +50,11 @@ pub(super) fn assign<T: Word>(vectors: Vectors) -> Run {
             if machine.waiting > op.extra {
                 let to = machine.result(op.to, from.varies());
                 match from.varies() {
-                    true => machine.active().for_each(|first| to.set_chunk(first, from.chunk(first))),
+                    true => {
+                        for first in machine.active() {
+                            to.set_chunk(first, from.chunk(first));
+                        }
+                    }
                     false => to.set_chunk(0, from.chunk(0)),
                 }
             } else if from.varies() || old.varies() || from.lane(0) != old.lane(0) {
@@ -69,7 +73,9 @@ pub(super) fn assign<T: Word>(vectors: Vectors) -> Run {
 fn spread<T: Copy>(machine: &Machine<'_>, at: u32, old: Register<T>) -> Register<T> {
     let to = machine.result(at, true);
     if !old.varies() {
-        (1..machine.program.lanes / CHUNK).for_each(|chunk| to.set_chunk(chunk * CHUNK, old.chunk(0)));
+        for chunk in 1..machine.program.lanes / CHUNK {
+            to.set_chunk(chunk * CHUNK, old.chunk(0));
+        }
     }
     to
 }

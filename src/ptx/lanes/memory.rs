@@ -242,7 +242,9 @@ pub(super) fn load<A: Word, T: Word>(vectors: Vectors) -> Run {
                         if let Some(offset) = target.row(addresses, first, running, 0) {
                             let rows = start.add(offset * CHUNK).cast::<[u32; CHUNK]>();
                             let (low, high) = (*rows, *rows.add(high));
-                            (0..CHUNK).for_each(|lane| *values.add(lane) = join(low[lane], high[lane]));
+                            for lane in 0..CHUNK {
+                                *values.add(lane) = join(low[lane], high[lane]);
+                            }
                             continue;
                         } else if target.holds(addresses, first, running) {
                             target.for_each(addresses, first, running, |lane, offset| {
@@ -294,15 +296,17 @@ pub(super) fn store<A: Word, T: Word>(vectors: Vectors) -> Run {
                         if let Some(offset) = target.row(addresses, first, running, 0) {
                             for half in halves {
                                 let mut words = [0; CHUNK];
-                                (0..CHUNK).for_each(|lane| words[lane] = word(lane, half));
+                                for (lane, slot) in words.iter_mut().enumerate() {
+                                    *slot = word(lane, half);
+                                }
                                 *row_at(offset, half) = blend(running, words, *row_at(offset, half));
                             }
                             continue;
                         } else if target.holds(addresses, first, running) {
                             target.for_each(addresses, first, running, |lane, offset| {
-                                halves
-                                    .clone()
-                                    .for_each(|half| *row_at(offset, half).cast::<u32>().add(lane) = word(lane, half));
+                                for half in halves.clone() {
+                                    *row_at(offset, half).cast::<u32>().add(lane) = word(lane, half);
+                                }
                             });
                             continue;
                         }
