@@ -28,7 +28,7 @@ Launch = tuple[Any, list[Any]]
 def load_cases(module: str) -> Any:
     """A module that made the corpus. Apart from noise, only exporting needs the packages that are replaced here."""
     torch, random = MagicMock(), np.random.default_rng(0)
-    torch.randn = lambda *shape: MagicMock(numpy=lambda: random.normal(size=shape).astype(np.float32))
+    torch.randn = lambda *shape: MagicMock(numpy=lambda: np.asarray(random.normal(size=shape), np.float32))
     sys.modules.update(leapp=MagicMock(), torch=torch, yaml=MagicMock())
     sys.path.insert(0, str(CORPUS / "make"))
     return __import__(module)

@@ -11,7 +11,7 @@ const FEWEST_ELEMENTS: usize = 2048;
 
 pub(super) fn drop_unread(mut flow: Dataflow) -> Dataflow {
     let lengths: Vec<usize> = flow.nodes.iter().map(|node| node.len).collect();
-    let mut read = vec![usize::MAX..0; lengths.len()];
+    let mut read = vec![Range { start: usize::MAX, end: 0 }; lengths.len()];
     let note = |read: &mut [Range<usize>], source: Source, len: Option<usize>| {
         let (all, start) = (&mut read[source.node.index()], source.offset as usize);
         let own = len.map_or(0..lengths[source.node.index()], |len| start..start + len);

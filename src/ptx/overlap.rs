@@ -3,8 +3,6 @@
 //! They can if no stretch writes where another reads or writes. Addresses that depend only on a thread's indices are
 //! computed for every thread. Any other is taken to stay inside the array that it starts from.
 
-use std::ops::Range;
-
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstructionData, Opcode};
@@ -12,7 +10,7 @@ use cranelift_codegen::ir::{self, InstructionData, Opcode};
 use super::Launch;
 use super::range::{ones, signed};
 use super::space::Store;
-use super::translate::{Effect, Translation};
+use super::translate::{Access, Effect, Translation};
 
 /// Bounds the time that loading spends on computing addresses.
 const MOST_STEPS: u64 = 200_000_000;
@@ -26,20 +24,14 @@ pub(super) fn are_independent(
     arrays: &[u64],
 ) -> bool {
     let dfg = &translation.function.dfg;
-    // Each access to global memory: its address, the bytes from there that it touches, and whether it writes.
-    let mut accesses: Vec<(ir::Value, Range<u64>, bool, Option<[u64; 2]>)> = Vec::new();
+    let mut accesses: Vec<(ir::Value, Access)> = Vec::new();
     for (instruction, effect) in translation.sites.effects.iter() {
         match *effect {
             Some(Effect::Print) => return false,
             Some(Effect::Access(access)) if access.stores >> Store::Global as u8 & 1 != 0 => {
                 let operands = dfg.inst_args(instruction);
                 let address = operands[if access.atomic.is_some() { 1 } else { operands.len() - 1 }];
-                accesses.push((
-                    address,
-                    access.offset..access.offset + u64::from(access.bytes),
-                    access.writes,
-                    access.reach,
-                ));
+                accesses.push((address, access));
             }
             _ => {}
         }
@@ -47,29 +39,29 @@ pub(super) fn are_independent(
     let array_at = |address: u64| arrays.partition_point(|&start| start <= address);
     let arrays_of = |reach: Option<[u64; 2]>| reach.map_or([0, usize::MAX], |ends| ends.map(array_at));
     let written: Vec<[usize; 2]> =
-        accesses.iter().filter(|access| access.2).map(|access| arrays_of(access.3)).collect();
-    accesses.retain(|access| {
-        let [first, last] = arrays_of(access.3);
+        accesses.iter().filter(|(_, access)| access.writes).map(|(_, access)| arrays_of(access.reach)).collect();
+    accesses.retain(|(_, access)| {
+        let [first, last] = arrays_of(access.reach);
         written.iter().any(|other| other[0] <= last && first <= other[1])
     });
 
-    let Some(steps) = steps_to(translation, accesses.iter().map(|access| access.0)) else { return false };
+    let Some(steps) = steps_to(translation, accesses.iter().map(|&(address, _)| address)) else { return false };
     if threads.saturating_mul((steps.len() + accesses.len()) as u64) > MOST_STEPS {
         return false;
     }
     let (mut values, mut spans) = (SecondaryMap::new(), Vec::new());
     for first in (0..threads).step_by(stretch as usize) {
         let own = spans.len();
-        spans.extend(accesses.iter().map(|access| (u64::MAX, 0, first, access.2)));
+        spans.extend(accesses.iter().map(|(_, access)| (u64::MAX, 0, first, access.writes)));
         for thread in first..threads.min(first + stretch) {
             let indices = [thread / launch.threads_per_block(), thread % launch.threads_per_block()];
             for &step in &steps {
                 let Some(value) = evaluate(translation, step, indices, &values) else { return false };
                 values[dfg.first_result(step)] = value;
             }
-            for (span, (address, bytes, ..)) in spans[own..].iter_mut().zip(&accesses) {
-                span.0 = span.0.min(values[*address].saturating_add(bytes.start));
-                span.1 = span.1.max(values[*address].saturating_add(bytes.end));
+            for (span, (address, access)) in spans[own..].iter_mut().zip(&accesses) {
+                let start = values[*address].saturating_add(access.offset);
+                (span.0, span.1) = (span.0.min(start), span.1.max(start.saturating_add(access.bytes.into())));
             }
         }
     }

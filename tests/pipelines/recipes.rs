@@ -88,7 +88,8 @@ fn every_deployment_verifies_natively() {
 #[test]
 fn a_config_gives_the_same_answers_however_it_was_saved() {
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let habits: [&dyn Fn(&str) -> Vec<u8>; 5] = [
+    type Habit<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let habits: [Habit; 5] = [
         &|text| format!("\u{feff}{}", text.replace("\r\n", "\n").replace('\n', "\r\n")).into(),
         &|text| format!("# models: none\n---\n{}\n\n# The end", text.replace("]\n", "]  # tuned: 1, 2\n")).into(),
         &|text| text.replace(" 0.001", " 1e-3").replace("[-0.001", "[-1E-3").replace(" 0.25", " .25").into(),

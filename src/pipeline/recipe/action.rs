@@ -9,6 +9,8 @@ use crate::pipeline::checks;
 use crate::recipe::Recipe;
 use crate::tensor::DType;
 
+type Output = (Port, Value);
+
 pub(super) struct Action<'a> {
     recipe: &'a Recipe,
     /// The joint that each element drives.
@@ -32,7 +34,7 @@ impl<'a> Action<'a> {
     }
 
     /// The pipeline's outputs, and warnings of its gains.
-    pub fn outputs(&self, importer: &Importer, raw: &Value) -> Result<(Vec<(Port, Value)>, Vec<String>)> {
+    pub fn outputs(&self, importer: &Importer, raw: &Value) -> Result<(Vec<Output>, Vec<String>)> {
         let (graph, recipe, len) = (importer.graph, self.recipe, self.joints.len());
         let (action, pose, count) = (&recipe.action, recipe.pose()?, recipe.joints.len());
         ensure!(

@@ -95,7 +95,6 @@ pub(crate) struct Kernel {
     scratch_bytes: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a kernel is never moved once it is made")]
 enum Engine {
     /// `waiting_threads` are those of a block if they wait for each other, and else 0.
     Threads {

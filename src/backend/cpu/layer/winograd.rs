@@ -284,8 +284,8 @@ impl<const N: usize, const M: usize> Winograd<N, M> {
                             *product = load::<S>(from.add((row * N + column) * slot_stride + feature));
                         }
                         let sums: [_; M] = backwards(simd, products);
-                        for row in 0..M {
-                            lines[row][column] = sums[row];
+                        for (line, sum) in lines.iter_mut().zip(&sums) {
+                            line[column] = *sum;
                         }
                     }
                     for (row, &line) in lines[..rows].iter().enumerate() {
