@@ -104,6 +104,10 @@ static void drive(Robot *robot, const Joint *joint, const double values[QUANTITI
     model->actuator_gainprm[mjNGAIN * joint->actuator] = 1;
     // MuJoCo supplies the term in the joint's own velocity.
     if (joint->is_given[KD]) {
+        // On a light joint one explicit step would overshoot, and the simulation would blow up.
+        if (values[KD] * model->opt.timestep * model->dof_invweight0[joint->velocity_address] > 2) {
+            model->opt.disableflags &= ~mjDSBL_EULERDAMP;
+        }
         model->dof_damping[joint->velocity_address] = values[KD];
         model->actuator_biasprm[mjNBIAS * joint->actuator + 2] = 0;
     }

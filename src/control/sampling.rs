@@ -58,7 +58,7 @@ type Chunk<'a> = (&'a [u8], f64);
 impl Row {
     pub fn of(output: &Port) -> Option<Self> {
         let rows = Rows::of(output).filter(|rows| rows.count > 0)?;
-        let (period_ns, port) = (rows.period_ns()?, rows.one_of(output));
+        let (period_ns, port) = (rows.period_ns?, rows.one_of(output));
         Some(Self { rows, period_ns, bytes: touched(port.byte_count()), port, is_sampled: false, sink: None })
     }
 

@@ -88,13 +88,17 @@ pub(crate) struct Rows {
     pub stride: usize,
     /// The seconds from one row to the next, where the description gives them.
     pub period: Option<f64>,
+    /// The same in whole nanoseconds, unless it is too short for that.
+    pub period_ns: Option<f64>,
 }
 
 impl Rows {
     pub fn of(port: &Port) -> Option<Self> {
         let axis = port.axes.iter().position(|axis| axis.is_temporal)?;
         let stride = port.shape[axis + 1..].iter().product();
-        Some(Self { axis, count: port.shape[axis], stride, period: port.axes[axis].period })
+        let period = port.axes[axis].period;
+        let period_ns = Some((period.unwrap_or(0.0) * 1e9).round()).filter(|&period| period > 0.0);
+        Some(Self { axis, count: port.shape[axis], stride, period, period_ns })
     }
 
     /// The port without its temporal axis.
@@ -103,11 +107,6 @@ impl Rows {
         row.shape.remove(self.axis);
         row.axes.remove(self.axis);
         row
-    }
-
-    /// The period in whole nanoseconds, if there is one and it is not too short for that.
-    pub fn period_ns(&self) -> Option<f64> {
-        self.period.map(|seconds| (seconds * 1e9).round()).filter(|&period| period > 0.0)
     }
 }
 

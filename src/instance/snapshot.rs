@@ -217,7 +217,7 @@ impl Instance {
                 OutputState { blend_ns, is_ready: is_ready.into(), has_left: has_left.into(), has_new_pose: 0 };
             for element in 0..port.element_count() {
                 let in_force = Rows::of(port).map_or(element, |rows| {
-                    let row = ((period_ns / rows.period_ns().unwrap_or(period_ns) - 1e-6) as usize).min(rows.count - 1);
+                    let row = ((period_ns / rows.period_ns.unwrap_or(period_ns) - 1e-6) as usize).min(rows.count - 1);
                     element - element / rows.stride % rows.count * rows.stride + row * rows.stride
                 });
                 let start = guards.pose().map_or_else(|| port.dtype.get(origin, in_force), |pose| pose[element].0);

@@ -82,7 +82,7 @@ impl Shaping<'_> {
 
     /// The time between rows, where the description gives one.
     fn timed_row_ns(&self) -> Option<f64> {
-        self.rows?.period_ns()
+        self.rows?.period_ns
     }
 
     fn row_ns(&self) -> f64 {

@@ -67,7 +67,7 @@ impl DeviceState {
             let rows = Rows::of(port);
             let slot = Slot {
                 memory: in_arena(memory),
-                row_ns: rows.and_then(|rows| rows.period_ns()).unwrap_or(0.0),
+                row_ns: rows.and_then(|rows| rows.period_ns).unwrap_or(0.0),
                 packed: packed.start as u32,
                 dtype: port.dtype as u32,
                 rows: rows.map_or(0, |rows| rows.count as u32),
