@@ -112,7 +112,7 @@ fn locked_memory() -> Check {
             "locked_memory",
             format!("locking {mebibytes} MiB was refused: {cause}"),
             "when memory is short, a tick can stall on a page fault",
-            "it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l)",
+            scheduling::TO_LOCK_MEMORY,
         ),
     }
 }

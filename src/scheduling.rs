@@ -4,6 +4,10 @@ use std::io;
 
 use crate::error::{Result, bail, ensure};
 
+/// CUDA's driver reserves many gigabytes of addresses, and all of them count against the limit.
+pub(crate) const TO_LOCK_MEMORY: &str =
+    "it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l), which must be unlimited once CUDA is loaded";
+
 /// Whether one real-time setting took effect.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Setting {
@@ -74,9 +78,8 @@ impl RealTimeOptions {
         if self.locks_memory {
             // SAFETY: the call takes only flags.
             let locked = checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) });
-            let remedy = "it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l)";
             report.locked_memory =
-                outcome(locked.map_err(|cause| format!("locking memory was refused: {cause}; {remedy}")));
+                outcome(locked.map_err(|cause| format!("locking memory was refused: {cause}; {TO_LOCK_MEMORY}")));
         }
         if let Some(priority) = self.priority {
             report.priority = outcome(raise(priority).map(|old| earlier.scheduling = Some(old)).map_err(|cause| {

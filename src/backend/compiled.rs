@@ -82,6 +82,7 @@ impl Compiled {
             && !self.foreign().is_empty()
             && Session::has_cuda(settings)?
         {
+            let _relaxed_capture_mode = gpu.stream.enter()?;
             // SAFETY: the stream is that device's, and each session is dropped at once.
             let try_out =
                 |model| unsafe { Session::on_gpu(model, settings, gpu.ordinal(), gpu.stream.handle()) }.map(drop);

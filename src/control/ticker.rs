@@ -1,8 +1,9 @@
-//! A loop's ticks. The ticker says when it is next due, and acts when it is told that the time has come. It never
-//! waits, so it behaves the same on every clock.
+//! A loop's ticks. The ticker says when it is next due, and acts when it is told that the time has come. It waits
+//! only for a GPU, so it behaves the same on every clock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use super::ages::InputAges;
 use super::callbacks::{Callbacks, Inputs};
@@ -13,11 +14,11 @@ use super::reader::Outbox;
 use super::requests::{QUEUE_LENGTH, Sent};
 use super::warming::WarmingCost;
 use super::writer::Inbox;
-use super::{NOT_TRIGGERED, Shared};
+use super::{Clock, NOT_TRIGGERED, Shared};
 use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Status, catch_panic};
 use crate::float_mode::StandardMode;
-use crate::instance::{Action, Breach, Cause, Guard, Instance, Pace, Packing, Playback, Verdict};
+use crate::instance::{Action, Breach, Cause, Instance, Pace, Packing, Playback, Verdict};
 use crate::telemetry::record::Timing;
 
 /// The most that the first time between two triggers counts as, where nothing says whether it was a gap.
@@ -230,7 +231,10 @@ impl Ticker {
         let judges_ages = self.instance.guards().settings.inputs.iter().any(|guards| guards.max_age_ns.is_some());
         let sampled = self.instance.sample(0, judges_ages);
         let are_fresh = self.ages.judge(&mut self.instance, latch_time, &self.shared.counters);
-        let verdict = self.instance.compute(sampled.and(are_fresh));
+        let verdict = match self.instance.compute(sampled.and(are_fresh)) {
+            Verdict::Computed if self.instance.is_on_gpu() => self.await_gpu(due),
+            verdict => verdict,
+        };
         let is_punctual = self.shared.schedule.beat().is_some_and(|period| latch_time - due < period / 20);
         let tick = Tick {
             due,
@@ -243,6 +247,41 @@ impl Ticker {
             0 => self.commit(tick, verdict),
             injected => self.phase = Phase::Computing { tick, verdict, until: latch_time + injected },
         }
+    }
+
+    /// Each deadline that passes is a miss. The tick is then given up if the guards would refuse it, or for a trip or a
+    /// stop. Otherwise consumers get what stands, and the wait goes on for a period.
+    fn await_gpu(&mut self, due: i64) -> Verdict {
+        let (schedule, is_timed) = (self.shared.schedule, self.shared.time.clock != Clock::Manual);
+        let mut until = due + schedule.deadline().unwrap_or(FIRST_PERIOD_NS);
+        let mut misses = 0;
+        loop {
+            let left = Duration::from_nanos((until - self.shared.time.now()).max(0) as u64);
+            if let Some(verdict) = self.instance.await_computation(is_timed.then(|| Instant::now() + left)) {
+                return verdict;
+            }
+            // The commit counts the last one.
+            self.shared.counters.missed_deadlines.add(misses.into());
+            self.misses_in_a_row = self.misses_in_a_row.saturating_add(misses);
+            misses = schedule.deadline().is_some().into();
+            let now = self.shared.time.now();
+            if self.too_many_misses(self.misses_in_a_row.saturating_add(misses)).is_some()
+                || self.latches_stale_by(now)
+                || self.has_new_trip()
+                || self.shared.lifecycle.is_stopping()
+            {
+                return Verdict::Refused(Breach::new(Cause::Deadline, Action::Skip));
+            }
+            self.publish();
+            until = now + schedule.period.or(schedule.deadline()).unwrap_or(FIRST_PERIOD_NS);
+        }
+    }
+
+    /// What becomes of the tick after so many misses in a row, if it is not committed.
+    #[inline]
+    fn too_many_misses(&self, misses: u32) -> Option<Action> {
+        let guard = self.instance.guards().settings.max_misses?;
+        (misses > guard.bound && guard.action != Action::Clamp).then_some(guard.action)
     }
 
     /// Returns when this tick was due, and whether whole periods were slept through.
@@ -272,18 +311,18 @@ impl Ticker {
     #[inline(never)]
     fn commit(&mut self, mut tick: Tick, verdict: Verdict) {
         let (_mode, schedule, computed) = (StandardMode::enter(), self.shared.schedule, self.shared.time.now());
-        let is_late = tick.overslept || schedule.deadline().is_some_and(|deadline| computed > tick.due + deadline);
+        let is_given_up = matches!(verdict, Verdict::Refused(Breach { cause: Cause::Deadline, .. }));
+        let is_late =
+            is_given_up || tick.overslept || schedule.deadline().is_some_and(|deadline| computed > tick.due + deadline);
         self.misses_in_a_row = if is_late { self.misses_in_a_row.saturating_add(1) } else { 0 };
-        let too_many = self.instance.guards().settings.max_misses.filter(|guard| self.misses_in_a_row > guard.bound);
         let release_time = computed.max(tick.due + schedule.latency);
-        let verdict = match (verdict, too_many) {
-            (Verdict::Computed, _) if self.latches_stale_by(release_time) => {
+        let verdict = match self.too_many_misses(self.misses_in_a_row) {
+            _ if !(is_given_up || matches!(verdict, Verdict::Computed)) => verdict,
+            _ if self.latches_stale_by(release_time) => {
                 Verdict::Refused(Breach::new(Cause::StaleOutput, Action::Latch))
             }
-            (Verdict::Computed, Some(Guard { action, .. })) if action != Action::Clamp => {
-                Verdict::Refused(Breach::new(Cause::Deadline, action))
-            }
-            _ => verdict,
+            Some(action) => Verdict::Refused(Breach::new(Cause::Deadline, action)),
+            None => verdict,
         };
         let pace = self.pace(&tick, release_time);
         let result = self.instance.conclude(verdict, &pace);

@@ -5,6 +5,14 @@ use std::sync::Arc;
 use super::{Axis, Epilogue, Weights};
 use crate::tensor::DType;
 
+/// Those that a backend has kernels for. Other operators are lowered to the other operations.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(crate) enum Layers {
+    None,
+    Convolutions,
+    All,
+}
+
 /// It computes float32 from float32, unless its kind says otherwise. No tensor of it is empty.
 #[derive(Clone, Debug)]
 pub(crate) struct Layer<At> {

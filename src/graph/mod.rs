@@ -55,8 +55,7 @@ struct Builder {
     /// That float32, by the node that rounds it; and the float32 of quantised integers, by their node.
     unrounded: HashMap<NodeId, Source>,
     recurrences: Vec<memory::Recurrence>,
-    /// Whether the backend has kernels for [`Layer`]s. If not, operators are lowered to the other operations.
-    keeps_layers: bool,
+    layers: Layers,
     stages: ops::Stages,
     dequantized: HashMap<NodeId, weights::Dequantized>,
 }
@@ -76,20 +75,19 @@ impl Graph {
             keeps_float32: false,
             unrounded: HashMap::new(),
             recurrences: Vec::new(),
-            keeps_layers: false,
+            layers: Layers::None,
             stages: HashMap::new(),
             dequantized: HashMap::new(),
         })))
     }
 
-    /// For a backend that has kernels for [`Layer`]s.
-    pub fn keeping_layers(self, keeps_layers: bool) -> Self {
-        self.0.borrow_mut().keeps_layers = keeps_layers;
+    pub fn keeping(self, layers: Layers) -> Self {
+        self.0.borrow_mut().layers = layers;
         self
     }
 
-    fn keeps_layers(&self) -> bool {
-        self.0.borrow().keeps_layers
+    fn keeps(&self, layers: Layers) -> bool {
+        self.0.borrow().layers >= layers
     }
 
     /// An empty graph, for a trial whose result is thrown away.

@@ -4,12 +4,13 @@ use std::fmt;
 use std::mem::swap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use log::Level;
 
 use super::interlock::{Freshness, Safety};
 use super::screening::screen;
-use super::{Access, ActiveGuards, Breach, Event, Fault, Instance, Interlock};
+use super::{Access, ActiveGuards, Breach, Event, Fault, Instance, Interlock, Verdict};
 use crate::error::Status;
 use crate::telemetry::record::Kind;
 use crate::telemetry::{Collector, monotonic_ns};
@@ -94,10 +95,12 @@ impl Instance {
     /// A loop's consumers have had none of the outputs that it gave when it was stepped.
     pub(crate) fn enter_loop(&mut self) {
         self.synchronize(Access::Write).interlock.freshness = Freshness::Awaited;
+        self.executor.set_in_loop(true);
     }
 
     /// Makes it fit to be stepped again.
     pub(crate) fn leave_loop(&mut self, has_own_guards: bool) {
+        self.executor.set_in_loop(false);
         self.has_own_guards = has_own_guards;
         self.set_time(None);
         self.intervene(Event::Resume, Kind::Resume);
@@ -106,6 +109,12 @@ impl Instance {
     pub(crate) fn start(&mut self) {
         self.synchronize(Access::Write).interlock.apply(Event::Start);
         self.record_change(Kind::Start);
+    }
+
+    /// How a computation on a GPU ended, unless the deadline came first. A tick may also be concluded without it.
+    pub(crate) fn await_computation(&mut self, deadline: Option<Instant>) -> Option<Verdict> {
+        let computed = self.executor.await_computation(&mut self.state, deadline)?;
+        Some(computed.map_or_else(Verdict::Refused, |()| Verdict::Computed))
     }
 
     /// How many nanoseconds one warming takes.
@@ -122,6 +131,7 @@ impl Instance {
     pub(crate) fn take_over(&mut self, old: &mut Self, guards: &mut Arc<ActiveGuards>, is_running: bool) {
         let own_fault = self.synchronize(Access::Write).interlock.fault;
         let is_followed = old.synchronize(Access::Write).interlock.is_followed && is_running;
+        self.executor.set_in_loop(true);
         swap(self.bindings.set_mut(0), old.bindings.set_mut(0));
         self.executor.copy_inputs(&old.executor);
         if self.recording.is_none() {

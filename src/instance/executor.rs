@@ -1,6 +1,7 @@
 //! What runs an instance's ticks: this processor, or a GPU.
 
 use std::fmt;
+use std::time::Instant;
 
 use super::bindings::BindingSet;
 use super::fault::Breach;
@@ -94,10 +95,26 @@ impl Executor {
         }
     }
 
+    /// A GPU's caches are not the host's to keep, and its kernels must not run on inputs that nobody gave.
     pub fn warm(&mut self, guards: &ActiveGuards, state: &mut State) {
+        if let Self::Cpu(cpu) = self {
+            cpu.warm(&guards.settings, state);
+        }
+    }
+
+    /// In a loop, [`Executor::compute`] on a GPU only starts the work, and [`Executor::await_computation`] ends it.
+    pub fn set_in_loop(&mut self, is_in_loop: bool) {
+        if let Self::Cuda(cuda) = self {
+            cuda.is_in_loop = is_in_loop;
+        }
+    }
+
+    /// `None` if the deadline came first.
+    #[inline]
+    pub fn await_computation(&mut self, state: &mut State, deadline: Option<Instant>) -> Option<Result<(), Breach>> {
         match self {
-            Self::Cpu(cpu) => cpu.warm(&guards.settings, state),
-            Self::Cuda(cuda) => cuda.warm(guards, state),
+            Self::Cpu(_) => Some(Ok(())),
+            Self::Cuda(cuda) => cuda.await_computation(state, deadline),
         }
     }
 

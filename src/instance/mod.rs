@@ -15,11 +15,13 @@ mod interlock;
 mod interventions;
 mod mapping;
 mod operations;
+mod outputs;
 mod pace;
 mod ports;
 mod profile;
 mod recording;
 mod screening;
+mod shaping;
 mod snapshot;
 mod state;
 mod tick;
@@ -45,7 +47,7 @@ pub use self::recording::RecordOptions;
 use self::recording::Recording;
 use self::state::State;
 pub(crate) use self::tick::Verdict;
-use crate::error::{Error, Message, Result, Status};
+use crate::error::{Message, Result, Status};
 use crate::pipeline::Pipeline;
 use crate::telemetry::{Collector, Events};
 
@@ -108,12 +110,11 @@ impl Instance {
             last_result: Ok(()),
             message: Message::default(),
         };
-        // This maps the pages of the code and the weights, so that the first tick is like the rest. Its inputs are
-        // zeros, on which a kernel's loop may never end.
+        // On the CPU this maps the pages of the code and the weights, so that the first tick is like the rest. Its
+        // inputs are zeros, on which a kernel's loop may never end.
         instance.executor.limit_loops(1 << 20);
         instance.warm();
         instance.executor.limit_loops(u64::MAX);
-        instance.require_device().map_err(|status| Error::new(status, instance.message()))?;
         Ok(instance)
     }
 
@@ -138,7 +139,8 @@ impl Instance {
         self.collector()
     }
 
-    /// The one place where the host waits for a GPU, and takes back as much of the state as it needs.
+    /// The one place where the host waits for a GPU, and takes back as much of the state as it needs. A loop does not
+    /// wait for a tick that it has given up.
     #[inline]
     fn synchronize(&mut self, access: Access) -> &mut State {
         if self.is_on_gpu() {

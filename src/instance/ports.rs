@@ -86,9 +86,7 @@ pub(crate) struct Rows {
     pub count: usize,
     /// The elements from one row to the next.
     pub stride: usize,
-    /// The seconds from one row to the next, where the description gives them.
-    pub period: Option<f64>,
-    /// The same in whole nanoseconds, unless it is too short for that.
+    /// The whole nanoseconds from one row to the next, where the description gives at least one.
     pub period_ns: Option<f64>,
 }
 
@@ -96,9 +94,8 @@ impl Rows {
     pub fn of(port: &Port) -> Option<Self> {
         let axis = port.axes.iter().position(|axis| axis.is_temporal)?;
         let stride = port.shape[axis + 1..].iter().product();
-        let period = port.axes[axis].period;
-        let period_ns = Some((period.unwrap_or(0.0) * 1e9).round()).filter(|&period| period > 0.0);
-        Some(Self { axis, count: port.shape[axis], stride, period, period_ns })
+        let period_ns = Some((port.axes[axis].period.unwrap_or(0.0) * 1e9).round()).filter(|&period| period > 0.0);
+        Some(Self { axis, count: port.shape[axis], stride, period_ns })
     }
 
     /// The port without its temporal axis.

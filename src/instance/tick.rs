@@ -43,7 +43,8 @@ impl Instance {
     }
 
     /// Repeats the tick on scratch state, so that the next real one finds its code and weights in the caches.
-    /// Call it over and over in the last moments before a tick that follows a sleep. Real-time.
+    /// Call it over and over in the last moments before a tick that follows a sleep. On a GPU it repeats nothing.
+    /// Real-time.
     pub fn warm(&mut self) {
         let _mode = StandardMode::enter();
         self.synchronize(Access::Submit);

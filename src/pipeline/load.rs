@@ -15,7 +15,7 @@ use crate::backend::ort::Session;
 use crate::backend::{Accelerator, CompileOptions, Compiled, open_accelerator};
 use crate::bundle::{Files, Format, Port};
 use crate::error::{Context, Message, Result, bail, ensure, error};
-use crate::graph::{Dataflow, Graph, Signature, State, Value};
+use crate::graph::{Dataflow, Graph, Layers, Signature, State, Value};
 use crate::import::{self, Engine, Importer, Model};
 use crate::limits;
 use crate::locate::{Entry, Found};
@@ -126,7 +126,8 @@ fn load_with(options: &LoadOptions, locate: &dyn Fn() -> Result<Found>) -> Resul
         PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
     let Found { files, entry, warnings } = locate()?;
     check_options(options, &entry)?;
-    let graph = Graph::new(evaluate, options.seed).keeping_layers(gpu.is_none());
+    let graph =
+        Graph::new(evaluate, options.seed).keeping(if gpu.is_some() { Layers::Convolutions } else { Layers::All });
     let probe = |model: &[u8], inputs: &[Signature]| Session::new(model, &options.ort)?.outputs(inputs);
     let importer = Importer { graph: &graph, engine: options.engine, probe: &probe, states: Default::default() };
     let mut loader = Loader { files: &files, options, importer, fingerprint: Sha256::new(), clock };

@@ -28,7 +28,8 @@ pub(super) struct Capture {
     /// The region that each name stands for.
     pub bindings: HashMap<String, u32>,
     pub operations: Vec<Operation>,
-    pub meshes: Vec<u8>,
+    pub meshes: Meshes,
+    pub mesh_ids: Vec<(usize, u64)>,
 }
 
 /// A module's PTX, or why it cannot run. That matters only if one of its kernels is launched.
@@ -71,12 +72,12 @@ impl Capture {
             regions = read(&metadata.meshes.iter().flat_map(|mesh| mesh.regions.clone()).filter(is_own).collect())?;
         }
         let meshes = Meshes::build(&metadata.meshes, &regions)?;
-        regions.set_words(
-            meshes.find_ids(&metadata.locations, &regions)?.into_iter().map(|(at, it)| (at, MESH_BASE + it as u64)),
-        );
+        let found = meshes.find_ids(&metadata.locations, &regions)?;
+        let mesh_ids = Vec::from_iter(found.into_iter().map(|(at, it)| (at, MESH_BASE + it as u64)));
+        regions.set_words(mesh_ids.iter().copied());
         let operations = operations(&regions, &meshes.descriptors)?;
         let Metadata { warp_version, bindings, .. } = metadata;
-        Ok(Self { format, warp_version, regions, bindings, operations, meshes: meshes.memory })
+        Ok(Self { format, warp_version, regions, bindings, operations, meshes, mesh_ids })
     }
 }
 

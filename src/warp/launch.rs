@@ -38,20 +38,24 @@ pub(crate) struct Launch {
     pub(super) arguments: Vec<Argument>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Argument {
     bytes: Vec<u8>,
     /// Where each pointer lies in `bytes`, and the offset in the segment's memory that it points at.
     pointers: Vec<(usize, usize)>,
+    /// Where each mesh lies in `bytes`, and its id.
+    meshes: Vec<(usize, u64)>,
 }
 
 impl Launch {
-    /// Each argument's bytes, for a segment whose memory starts at the address `base`.
-    pub fn arguments(&self, base: u64) -> Vec<Vec<u8>> {
+    /// Each argument's bytes, for a segment whose memory starts at the address `base`. `mesh` gives the address of
+    /// each id's descriptor.
+    pub fn arguments(&self, base: u64, mesh: impl Fn(u64) -> u64) -> Vec<Vec<u8>> {
         let relocate = |argument: &Argument| {
             let mut bytes = argument.bytes.clone();
-            for &(at, offset) in &argument.pointers {
-                bytes[at..][..8].copy_from_slice(&(base + offset as u64).to_le_bytes());
+            let pointers = argument.pointers.iter().map(|&(at, offset)| (at, base + offset as u64));
+            for (at, address) in pointers.chain(argument.meshes.iter().map(|&(at, id)| (at, mesh(id)))) {
+                bytes[at..][..8].copy_from_slice(&address.to_le_bytes());
             }
             bytes
         };
@@ -111,7 +115,7 @@ impl Records<'_> {
             );
             let mut value = values.clone();
             value.skip(offset.into())?;
-            let mut argument = Argument { bytes: value.take(bytes)?.into(), pointers: Vec::new() };
+            let mut argument = Argument { bytes: value.take(bytes)?.into(), ..Argument::default() };
             for _ in 0..count {
                 self.relocate(&mut argument, &mut relocations).at(format_args!("argument {}", arguments.len() + 1))?;
             }
@@ -134,7 +138,7 @@ impl Records<'_> {
             (NULL, _) | (HANDLE, 0) => {}
             (HANDLE, id) => {
                 let descriptor = self.meshes.get(&id).ok_or_else(|| error!(Unsupported, "it is {}", super::HANDLE))?;
-                argument.bytes[at as usize..][..8].copy_from_slice(&(MESH_BASE + *descriptor as u64).to_le_bytes());
+                argument.meshes.push((at as usize, MESH_BASE + *descriptor as u64));
             }
             _ => bail!(InvalidFile, "a relocation has kind {kind}; {DAMAGED}"),
         }
@@ -149,7 +153,7 @@ fn bounds(shape: &[u32], size: u64) -> Argument {
     bytes.resize(bytes.len().next_multiple_of(8), 0);
     bytes.extend(size.to_le_bytes());
     bytes.extend(size.checked_div(coordinates).unwrap_or(1).max(1).to_le_bytes());
-    Argument { bytes, pointers: Vec::new() }
+    Argument { bytes, ..Argument::default() }
 }
 
 /// A kernel with a grid-stride loop has a `max_blocks`, and a grid in one dimension. Any other needs all its blocks.

@@ -18,6 +18,7 @@ use bytes::Bytes;
 
 use self::capture::Capture;
 pub(crate) use self::launch::{Launch, Module};
+pub(crate) use self::mesh::{DESCRIPTOR_BYTES, Descriptor};
 pub(crate) use self::operation::*;
 pub(crate) use self::sparse::{Array, Blocks, Sparse, SparseTask, Topology};
 use crate::error::{Context, Result};
@@ -39,6 +40,9 @@ pub(crate) struct Segment {
     /// Where each region starts, ascending.
     pub region_starts: Vec<usize>,
     pub meshes: MeshMemory,
+    pub descriptors: Vec<Descriptor>,
+    /// Each offset that holds the id of a mesh at first, and that id.
+    pub mesh_ids: Vec<(usize, u64)>,
     /// By the operator's input position, without the archive.
     pub inputs: Vec<Option<Binding>>,
     /// By the operator's output position. `None` for one that is masked.
@@ -74,12 +78,14 @@ impl Segment {
         let capture = Capture::parse(&files).at("the Warp segment's capture")?;
         let (inputs, outputs) =
             bindings::parse(runtime_metadata, &capture).at("the Warp segment's runtime_metadata")?;
-        let Capture { regions, operations, format, warp_version, meshes, .. } = capture;
+        let Capture { regions, operations, format, warp_version, meshes, mesh_ids, .. } = capture;
         let mut segment = Self {
             memory_bytes: regions.bytes,
             initial: regions.initial.clone(),
             region_starts: regions.starts.clone(),
-            meshes: MeshMemory(meshes.into()),
+            meshes: MeshMemory(meshes.memory.into()),
+            descriptors: meshes.listed,
+            mesh_ids,
             inputs,
             outputs,
             operations,

@@ -150,7 +150,7 @@ fn every_format_reads_as_the_same_model() {
         assert_eq!((segment.memory_bytes, segment.initial[1].0, segment.outputs[0].is_none()), (128, 64, true));
         let [super::Operation::Launch(launch)] = &segment.operations[..] else { panic!("{segment:?}") };
         assert_eq!((&*launch.name, &*launch.entry, launch.grid), ("work", "forward", [3, 1, 1]));
-        assert_eq!(launch.arguments(1000), [packed![10, 0, 10_u64, 1_u64], packed![1008_u64]]);
+        assert_eq!(launch.arguments(1000, |id| id), [packed![10, 0, 10_u64, 1_u64], packed![1008_u64]]);
         assert_eq!(segment.warnings, [""; 0]);
     }
 }

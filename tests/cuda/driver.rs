@@ -64,6 +64,23 @@ pub fn start() -> Cuda {
     Cuda { is_simulated: unsafe { LIBRARY.get::<Handle>("simulated_seed") }.is_ok(), _turn: turn }
 }
 
+/// Runs something on a thread that has no context yet.
+pub fn with_context(work: impl FnOnce()) {
+    let mut context = null_mut::<c_void>();
+    call!(cuDevicePrimaryCtxRetain(&raw mut context, 0));
+    call!(cuCtxPushCurrent_v2(context));
+    work();
+    call!(cuCtxPopCurrent_v2(&raw mut context));
+    call!(cuDevicePrimaryCtxRelease_v2(0));
+}
+
+/// For a test that uses a [`Gate`].
+pub fn with_gates() -> Option<Cuda> {
+    let (cuda, mut version) = (start(), 0);
+    call!(cuDriverGetVersion(&raw mut version));
+    if version >= 11070 { Some(cuda) } else { crate::common::skip("its gates need a driver for CUDA 11.7") }
+}
+
 /// For a test that misuses the driver, or looks inside it.
 pub fn simulated() -> Option<Cuda> {
     let cuda = Some(start()).filter(|cuda| cuda.is_simulated);
@@ -81,7 +98,7 @@ impl Cuda {
         }
     }
 
-    /// The calls since the last time, but for those that push and pop the context.
+    /// The calls since the last time, but for those that set and restore the context and the capture mode.
     pub fn take_calls(&self) -> BTreeMap<String, u64> {
         extern "C" fn note(calls: *mut BTreeMap<String, u64>, name: *const c_char, count: u64) {
             // SAFETY: the driver passes the map back, with a C string.
@@ -89,7 +106,7 @@ impl Cuda {
         }
         let mut calls = BTreeMap::<String, u64>::new();
         call!(simulated_take_calls(note as extern "C" fn(_, _, _), &raw mut calls) -> ());
-        calls.retain(|name, _| !name.starts_with("cuCtxP"));
+        calls.retain(|name, _| !name.starts_with("cuCtxP") && !name.starts_with("cuThreadExchange"));
         calls
     }
 
@@ -116,6 +133,7 @@ impl Drop for Cuda {
             self.seed(0);
             call!(simulated_version(0) -> ());
             call!(simulated_withdraw() -> bool);
+            call!(simulated_concurrent_managed_access(true) -> ());
             let faults = (self.live_objects(), self.stray_writes());
             assert!(faults == (0, 0) || std::thread::panicking(), "leaks and stray writes: {faults:?}");
         }
@@ -278,7 +296,8 @@ impl Drop for Event {
     }
 }
 
-/// A stream that does nothing more until the host opens it.
+/// A stream that, once it is closed, does nothing more until the host opens it. In between a test must not allocate,
+/// free or copy: a real driver may wait for the gate in any of those.
 pub struct Gate {
     pub stream: Stream,
     word: Buffer,
@@ -286,9 +305,11 @@ pub struct Gate {
 
 impl Gate {
     pub fn new() -> Self {
-        let gate = Self { stream: Stream::new(), word: Buffer::new(Memory::Pinned, &[0u32]) };
-        call!(cuStreamWaitValue32_v2(gate.stream.0, gate.word.address, 1, 0));
-        gate
+        Self { stream: Stream::new(), word: Buffer::new(Memory::Pinned, &[0u32]) }
+    }
+
+    pub fn close(&self) {
+        call!(cuStreamWaitValue32_v2(self.stream.0, self.word.address, 1, 0));
     }
 
     pub fn open(&self) {

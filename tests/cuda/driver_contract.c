@@ -61,16 +61,18 @@ int main(void) {
     OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
     OK(cuEventCreate(&done, CU_EVENT_DISABLE_TIMING));
     OK(cuEventQuery(event));
+    int version;
+    OK(cuDriverGetVersion(&version));
+    // Before CUDA 11.7 a stream cannot be held, so there the wait is only seen to end.
     pinned[0] = pinned[1] = 0;
-    OK(cuStreamWaitValue32(held, (CUdeviceptr)pinned, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    if (version >= 11070) OK(cuStreamWaitValue32(held, (CUdeviceptr)pinned, 1, CU_STREAM_WAIT_VALUE_GEQ));
     OK(cuMemsetD32Async(memory, 7, 1, held));
     OK(cuEventRecord(event, held));
     OK(cuStreamWaitEvent(waiting, event, 0));
     OK(cuEventRecord(event, idle));
     OK(cuMemcpyDtoHAsync(pinned + 1, memory, 4, waiting));
     OK(cuEventRecord(done, waiting));
-    OK(cuEventSynchronize(event));
-    EXPECT(CUDA_ERROR_NOT_READY, cuEventQuery(done));
+    if (version >= 11070) EXPECT(CUDA_ERROR_NOT_READY, cuEventQuery(done));
     *(volatile unsigned *)pinned = 1;
     OK(cuEventSynchronize(done));
     EXPECT(7, pinned[1]);
@@ -87,6 +89,16 @@ int main(void) {
     EXPECT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuStreamSynchronize(idle));
     EXPECT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(idle, &graph));
     OK(cuStreamBeginCapture(idle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    EXPECT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuCtxSynchronize());
+    EXPECT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(idle, &graph));
+    // A thread whose mode is relaxed may poll and wait for other work.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    OK(cuStreamBeginCapture(idle, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
+    EXPECT(CU_STREAM_CAPTURE_MODE_GLOBAL, mode);
+    OK(cuEventQuery(done));
+    OK(cuStreamSynchronize(waiting));
+    OK(cuThreadExchangeStreamCaptureMode(&mode));
     OK(cuMemsetD32Async(memory, 8, 1, idle));
     OK(cuStreamEndCapture(idle, &graph));
     OK(cuGraphInstantiateWithFlags(&executable, graph, 0));

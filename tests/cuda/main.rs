@@ -12,6 +12,7 @@ mod guards;
 #[path = "../model/mod.rs"]
 #[allow(dead_code, reason = "the other test program uses the rest")]
 mod model;
+mod neighbours;
 mod ordering;
 mod pipelines;
 mod programs;

@@ -108,10 +108,11 @@ fn the_right_sequence_passes_under_a_hundred_seeds() {
 
 #[test]
 fn both_the_stream_and_the_event_are_waited_for() {
-    let _cuda = driver::start();
+    let Some(_cuda) = driver::with_gates() else { return };
     let mut chain = Chain::new(&load("probe/plain", GPU));
     for last in 0..2 {
         let gates = [Gate::new(), Gate::new()];
+        gates.iter().for_each(Gate::close);
         let operation = chain
             .instance
             .submit(0, unsafe { chain.event.record(&gates[0].stream).stream(gates[1].stream.0) }, NONE)
@@ -213,9 +214,10 @@ fn a_steady_tick_is_one_graph_launch_and_event_calls() {
 
 #[test]
 fn a_timeout_cancels_nothing_and_a_full_ring_is_busy() {
-    let _cuda = driver::start();
+    let Some(_cuda) = driver::with_gates() else { return };
     let (mut chain, gate) = (Chain::new(&load("probe/plain", GPU)), Gate::new());
     chain.position.set(&FRESH);
+    gate.close();
     let instance = &mut chain.instance;
     let operations = Vec::from_iter((0..64).map(|_| instance.submit(0, gate.stream.sync(), NONE).unwrap()));
     assert_none_during(|| {
@@ -294,8 +296,9 @@ fn collecting_from_c_deletes_what_the_gpu_has_finished_with() {
 #[test]
 fn a_given_tensor_is_deleted_once_after_its_last_use() {
     static DELETED: AtomicUsize = AtomicUsize::new(0);
-    let _cuda = driver::start();
+    let Some(_cuda) = driver::with_gates() else { return };
     let (mut instance, gifts, gate) = (new_probe(GPU), [&DELETED; 3].map(gift), Gate::new());
+    gate.close();
     unsafe { instance.give(POSITION, gifts[0], false, gate.stream.sync()) }.unwrap();
     instance.collect();
     assert_eq!(DELETED.load(Relaxed), 0);

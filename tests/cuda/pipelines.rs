@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use spinal::{Engine, Status};
+use spinal::{Engine, Status, WeightType};
 
 use crate::{driver, *};
 
@@ -43,20 +43,62 @@ fn the_repositorys_pipelines_verify() {
     cuda.seed(11);
     let folders =
         common::folders(Path::new("tests/data")).into_iter().filter(|folder| folder.join("trace.safetensors").exists());
-    let (refused, folders): (Vec<_>, Vec<_>) =
-        folders.partition(|folder| folder.ends_with("warp_meshes") || folder.ends_with("warp_sparse"));
-    assert!(assert_all_verify(&native(), folders) >= 9);
-    for folder in refused {
-        common::assert_refused(native().device(GPU).load(folder), spinal::Status::Unsupported, &["device `cpu`"]);
-    }
+    assert!(assert_all_verify(&native(), folders) >= 11);
 }
 
 #[test]
 fn the_corpus_verifies() {
     let (Some(corpus), cuda) = (common::corpus(), driver::start()) else { return };
     cuda.seed(7);
-    let folders = ["bundles", "policies"].map(|kind| common::folders(&corpus.join(kind))).concat();
+    let kinds = |kinds: &[&str]| Vec::from_iter(kinds.iter().flat_map(|kind| common::folders(&corpus.join(kind))));
+    let folders = kinds(&["bundles", "policies", "segments"]);
     assert_eq!(assert_all_verify(&native(), folders.clone()), folders.len());
+    let folders = kinds(&["deployments"]);
+    assert_eq!(assert_all_verify(&native().recipe(true), folders.clone()), folders.len());
+
+    // Some of these are there to be refused, or have no trace.
+    let passes = |folder: &PathBuf| native().load(folder).is_ok_and(|pipeline| replay(&pipeline).is_ok());
+    assert!(assert_all_verify(&native(), kinds(&["habits"]).into_iter().filter(passes)) > 0);
+    for folder in kinds(&["segments-refused"]) {
+        let [on_gpu, on_cpu] = BOTH.map(|device| native().device(device).load(&folder).map(drop).unwrap_err());
+        assert_eq!(on_gpu.to_string(), on_cpu.to_string());
+    }
+}
+
+#[test]
+fn convolutions_attention_and_narrow_weights_agree_with_onnx_runtime() {
+    let Some(folder) = generate("pipelines/layers", &[]) else { return };
+    let (cuda, folder) = (driver::start(), folder.path().join("cases"));
+    cuda.seed(17);
+    assert!(assert_all_verify(&native(), common::folders(&folder.join("random"))) > 140);
+    assert_eq!(assert_all_verify(&native(), common::folders(&folder.join("narrow"))), 9);
+    let int16 = native().weights(WeightType::Int16);
+    assert_eq!(assert_all_verify(&int16, [folder.join("narrow/float32")]), 1);
+
+    let bytes = |options: &LoadOptions, name: &str| {
+        let report = options.clone().device(GPU).inspect(folder.join("narrow").join(name)).unwrap();
+        serde_json::from_str::<serde_json::Value>(&report).unwrap()["memory"]["weights_bytes"].as_f64().unwrap()
+    };
+    let whole = bytes(&native(), "float32");
+    assert!(bytes(&int16, "float32").max(bytes(&native(), "float16")) < 0.55 * whole);
+    assert!(bytes(&native(), "int8_qdq_1") < 0.3 * whole);
+}
+
+#[test]
+fn a_snapshot_with_the_ids_of_meshes_fits_any_instance() {
+    let _cuda = driver::start();
+    let pipelines = [GPU, GPU, Device::Cpu, GPU].map(|device| load("warp_meshes", device));
+    let mut snapshot = None::<Vec<u8>>;
+    for (tick, pipeline) in pipelines.iter().enumerate() {
+        let trace = spinal::Trace::load(pipeline, "tests/data/warp_meshes/trace.safetensors").unwrap();
+        let [mut restored, mut unbroken] = [(); 2].map(|()| Instance::new(pipeline).unwrap());
+        snapshot.iter().for_each(|snapshot| restored.restore(snapshot).unwrap());
+        trace.feed(tick, &mut restored).and(restored.step()).unwrap();
+        (0..=tick).for_each(|tick| trace.feed(tick, &mut unbroken).and(unbroken.step()).unwrap());
+        let [got, want] = [&mut restored, &mut unbroken].map(|instance| read::<200>(instance, 0));
+        assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() < 1e-4), "tick {tick}");
+        snapshot = Some(common::snapshot(&mut restored));
+    }
 }
 
 #[test]
@@ -130,7 +172,9 @@ fn onnx_runtime_runs_between_graphs_and_its_failure_fails_the_tick() {
 
     let whole = whole.device(GPU);
     let report: serde_json::Value = serde_json::from_str(&whole.inspect("tests/data/tiny").unwrap()).unwrap();
-    assert_eq!((&report["device"], &report["fallback_device"]), (&"cuda:0".into(), &"cpu".into()));
+    // The CUDA provider can start only on a real GPU.
+    assert_eq!(report["device"], "cuda:0");
+    assert!(report["fallback_device"] == "cpu" || !cuda.is_simulated && report["fallback_device"] == "cuda:0");
     let mut instance = Instance::new(&whole.load(folder.join("lookup.onnx")).unwrap()).unwrap();
     (0..2).for_each(|input| instance.write(input, &[7i64]).unwrap());
     assert_eq!(instance.step(), Err(Status::TickFailed));

@@ -197,3 +197,24 @@ fn the_committed_ptx_is_current_and_assembles() {
     let Some(headers) = cuda_headers() else { return };
     succeed(Command::new("scripts/build-kernels").arg("--check").env("NVIDIA_TOOLKIT", headers.parent().unwrap()));
 }
+
+#[test]
+fn the_check_of_a_gpu_goes_on_after_a_failure_and_a_hang() {
+    let root = tempfile::tempdir().unwrap();
+    let tests = r#"case $1$2 in --list*) printf '%s: test\n' fails hangs passes;; *fails) echo why; exit 1;; *hangs) sleep 99;; esac"#;
+    let script = std::fs::read_to_string("scripts/gpu-check").unwrap();
+    for (path, text) in
+        [("scripts/gpu-check", &script[..]), ("build/gpu-check/spinal", ""), ("build/gpu-check/tests", tests)]
+    {
+        let path = root.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // Written by another process, since a file that any thread here has had open may be too busy to run.
+        let write = r#"printf '#!/usr/bin/env bash\n%s\n' "$1" >"$2" && chmod +x "$2""#;
+        succeed(Command::new("sh").args(["-c", write, "sh", text]).arg(path));
+    }
+    let mut check = Command::new(root.path().join("scripts/gpu-check"));
+    check.current_dir(&root).env("SPINAL_GPU_CHECK_PATIENCE", "2").env("PYTHON", "false");
+    assert_eq!(check.output().unwrap().status.code(), Some(1));
+    let report = std::fs::read_to_string(root.path().join("gpu-check.txt")).unwrap();
+    assert_says(report, &["fails: FAILED\nwhy", "TIMED OUT hangs", "passed    passes", "SKIPPED   PyTorch"]);
+}

@@ -189,7 +189,7 @@ fn the_loop_takes_every_kind_of_tensor_and_swaps_between_devices() {
             "{memory:?}"
         );
 
-        // A tick that ends too late is refused between its halves, and commits nothing.
+        // A tick that ends too late is refused after its computation, and commits nothing.
         let mut guards = spinal::Guards::new(control.pipeline());
         control.set_guards(guards.max_misses(0, spinal::Action::Skip)).unwrap();
         control.inject_compute(period / 3).unwrap();

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytemuck::Zeroable;
 
-use super::driver::{Call, Context, Function, Module, Queue, Shape, Stream};
+use super::driver::{Call, Context, Function, Queue, Shape, Stream};
+use super::modules::EXCHANGE;
 use super::nvtx::Nvtx;
 use super::records::{BLOCK_THREADS, Exchange};
 use super::tensor::CudaTensor;
@@ -59,7 +60,7 @@ impl Gpu {
 
     fn start(ordinal: u32) -> Result<Self> {
         let context = Context::retain(ordinal)?;
-        let exchange = Module::load(&context, include_str!("ptx/exchange.ptx"))?.function("exchange")?;
+        let exchange = EXCHANGE.load(&context)?;
         let gpu = Self { stream: Stream::new(&context)?, exchange, context };
         // The driver may block in a kernel's first launch, so that one copies nothing.
         let queue = gpu.stream.enter()?;

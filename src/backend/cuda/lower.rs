@@ -1,20 +1,19 @@
 //! The plan's primitives as steps of the interpreter.
 
-use std::collections::HashMap;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Gpu;
+use super::modules::{Modules, Source};
+use super::products::Packing;
 use super::records::{self as record, Address, BLOCK_THREADS, Kind, Operand, Run, Step};
 use super::work::{Weights, Work};
-use crate::error::{Result, ensure};
-use crate::graph::{self, Axis, Function, Piece, Product, Reduce, Reduction, Right, Spread};
-use crate::limits;
+use crate::error::Result;
+use crate::graph::{self, Function, Piece, Reduce, Reduction, Spread};
 use crate::plan::{self, Argument, Place};
 use crate::tensor::DType;
 
-/// The multiplications that one block finishes in about the time that two more graph nodes take.
-const PRODUCT_FOR_ONE_BLOCK: usize = 1 << 16;
 /// Up to this length, a copy lists its elements, which spares each thread a search. Their memory is bounded too.
 const LONGEST_LISTED_COPY: usize = 4096;
 const MOST_LISTED_ELEMENTS: usize = 1 << 20;
@@ -24,15 +23,28 @@ pub(super) struct Lowering<'a> {
     pub weights: Weights<'a>,
     /// The position in the plan of the step at hand.
     pub label: u32,
-    packed: HashMap<graph::Weights, Address>,
-    /// The bytes of the constants that those were made from.
-    source_bytes: usize,
+    pub modules: Modules<'a>,
+    pub packed: Packing,
+    /// The part of the arena that steps have asked for as scratch memory.
+    pub scratch: Range<usize>,
     listed_elements: usize,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(gpu: &'a Gpu, weights: Weights<'a>) -> Self {
-        Self { gpu, weights, label: 0, packed: HashMap::new(), source_bytes: 0, listed_elements: 0 }
+    pub fn new(gpu: &'a Gpu, weights: Weights<'a>, scratch: usize) -> Self {
+        let (modules, packed) = (Modules::new(&gpu.context), Packing::default());
+        Self { gpu, weights, label: 0, modules, packed, scratch: scratch..scratch, listed_elements: 0 }
+    }
+
+    /// Memory that holds nothing from one step of the plan to the next.
+    pub fn scratch(&mut self, bytes: usize) -> Address {
+        self.scratch.end = self.scratch.end.max(self.scratch.start + bytes);
+        self.scratch.start as u64
+    }
+
+    /// A step that has a kernel of its own.
+    pub fn own(&mut self, kernel: &'static Source, kind: Kind, body: &impl Pod, blocks: u32) -> Result<Work> {
+        Ok(Work::Own { kernel: self.modules.ours(kernel)?, step: Box::new(self.record(kind, body)), blocks })
     }
 
     pub fn record(&self, kind: Kind, body: &impl Pod) -> Step {
@@ -45,7 +57,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// A step whose threads share `results`, so many to each: gives the step its number of slices.
-    fn sliced<Body: Pod>(
+    pub fn sliced<Body: Pod>(
         &self,
         kind: Kind,
         results: usize,
@@ -175,69 +187,6 @@ impl<'a> Lowering<'a> {
                 padding: 0,
             }
         })
-    }
-
-    pub fn product(&mut self, product: &Product<Place>, dtype: DType, to: usize) -> Result<Work> {
-        let Product { batch, rows, depth, columns, left, ref right, ref epilogue } = *product;
-        let (right_address, right_strides) = match right {
-            Right::Weights(weights) => self.pack(weights)?,
-            Right::Computed(matrix) => (self.weights.address(matrix.at), matrix.strides),
-        };
-        let ([low, high], activation) =
-            (epilogue.bounds.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]), epilogue.activation);
-        let body = record::Product {
-            to: to as u64,
-            left: self.weights.address(left.at),
-            right: right_address,
-            scales: epilogue.scales.as_ref().map_or(0, |scales| self.weights.add(scales)),
-            shifts: epilogue.shifts.as_ref().map_or(0, |shifts| self.weights.add(shifts)),
-            addend: epilogue.addend.map_or(0, |addend| self.weights.address(addend)),
-            left_strides: left.strides.map(|stride| stride as u32),
-            right_strides: right_strides.map(|stride| stride as u32),
-            batch: batch as u32,
-            rows: rows as u32,
-            depth: depth as u32,
-            columns: columns as u32,
-            dtype: dtype as u32,
-            has_addend: epilogue.addend.is_some().into(),
-            low,
-            high,
-            has_activation: activation.is_some().into(),
-            activation: activation.map_or(0, |op| op as u32),
-            is_packed: matches!(right, Right::Weights(_)).into(),
-            slices: 1,
-        };
-        if dtype != DType::F32 {
-            return Ok(self.spread(Kind::Product, &body, batch * rows * columns));
-        }
-        // With more than 32 slices, a row of weights would be read in less than whole cache lines.
-        let (groups, is_small) =
-            (batch * rows * columns.div_ceil(4), batch * rows * columns * depth <= PRODUCT_FOR_ONE_BLOCK);
-        Ok(self.sliced(Kind::Product, groups, depth.min(32), is_small, |slices| record::Product { slices, ..body }))
-    }
-
-    /// Weights as f32 with their rows padded to groups of four, and their strides there.
-    fn pack(&mut self, weights: &graph::Weights) -> Result<(Address, [usize; 3])> {
-        let (batch, depth, columns) = (weights.matrices.len, Axis::count(&weights.depth), weights.columns.len);
-        let width = columns.next_multiple_of(4);
-        if !self.packed.contains_key(weights) {
-            self.source_bytes += weights.data.len();
-            let stored =
-                self.source_bytes + self.weights.constants.iter().map(|constant| constant.len()).sum::<usize>();
-            let bytes = self.weights.bytes.len() + batch * depth * width * size_of::<f32>();
-            ensure!(
-                bytes <= 5 * stored + limits::FOLDED_BYTES,
-                LimitExceeded,
-                "the weights would take over {} MiB once packed; avoid broadcasting them",
-                bytes >> 20
-            );
-            let mut values = vec![0.0; batch * depth * width];
-            for (padded, row) in values.chunks_exact_mut(width).zip(weights.to_f32().chunks_exact(columns)) {
-                padded[..columns].copy_from_slice(row);
-            }
-            self.packed.insert(weights.clone(), self.weights.add(&values));
-        }
-        Ok((self.packed[weights], [if batch > 1 { depth * width } else { 0 }, width, 1]))
     }
 
     pub fn indexed(&mut self, step: &plan::Indexed) -> Vec<Work> {

@@ -25,7 +25,12 @@ impl Machine {
         let (stream, arena) =
             (Arc::new(Stream::new(&gpu.context)?), DeviceMemory::new(&gpu.context, program.arena_bytes)?);
         let mut machine = Self { runners: Vec::new(), stream, arena, program: shared };
-        machine.initialise(std::iter::once(0..program.arena_bytes))?;
+        let (stream, arena) = (machine.stream.clone(), machine.arena.at(0));
+        // An engine's own calls of the driver need the relaxed capture mode too.
+        let (queue, descriptors) = (stream.enter()?, program.meshes.descriptors(arena, program.weights.at(0)));
+        // SAFETY: the descriptors have their place in the arena, and the copy is waited for here.
+        unsafe { queue.upload(machine.arena.at(program.meshes.start), &descriptors) }.and(queue.synchronize())?;
+        machine.initialise(std::iter::once(0..program.meshes.start))?;
         for (index, call) in program.foreign.iter().enumerate() {
             machine.runners.push(match is_on_device {
                 true => Runner::on_device(gpu, &machine.stream, &machine.arena, index, call, bind)?,
@@ -59,14 +64,26 @@ impl Machine {
             zeroed.try_for_each(|range| queue.set_words(self.arena.at(range.start), 0, range.len().div_ceil(4)))?;
             self.program.initial.iter().try_for_each(|initial| {
                 queue.copy(self.arena.at(initial.in_arena), self.program.weights.at(initial.in_weights), initial.bytes)
-            })
+            })?;
+            let mut ids = self.program.meshes.first_ids();
+            ids.try_for_each(|(to, from)| queue.copy(self.arena.at(to), self.arena.at(from), size_of::<u64>()))
         }
+    }
+
+    /// Makes a copy of the arena from `start` on fit for a snapshot.
+    pub fn export_ids(&self, start: usize, piece: &mut [u8]) {
+        self.program.meshes.export_ids(self.arena.at(0), start, piece);
+    }
+
+    /// The reverse.
+    pub fn import_ids(&self, start: usize, piece: &mut [u8]) {
+        self.program.meshes.import_ids(self.arena.at(0), start, piece);
     }
 
     /// Queues a sequence. A foreign call that fails leaves its message in `failure`, and its mark on the device.
     ///
     /// # Safety
-    /// The sequence was captured on this machine. It, and all that its steps point at, lives until the work is
+    /// The sequence was made for this machine. It, and all that its steps point at, lives until the work is
     /// complete.
     #[inline]
     pub unsafe fn launch(&mut self, queue: &Queue<'_>, sequence: &Sequence, failure: &mut Message) -> Call<()> {
@@ -105,6 +122,9 @@ impl Machine {
             _ if kind == FailureKind::Division as u32 => write!(f, "an integer was divided by zero; check the inputs"),
             _ if kind == FailureKind::Index as u32 => {
                 write!(f, "index {index} is outside an axis of length {len}; check the inputs")
+            }
+            _ if kind == FailureKind::Matrix as u32 => {
+                write!(f, "it met an offset, a count or a column outside its matrix; check those")
             }
             _ => {
                 debug_assert_eq!(kind, FailureKind::Budget as u32);

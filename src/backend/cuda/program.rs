@@ -5,11 +5,15 @@ use std::time::Duration;
 
 use super::driver::{DeviceMemory, Function};
 use super::lower::Lowering;
+use super::meshes::Meshes;
+use super::modules::INTERPRET;
 use super::records::{Failure, IN_WEIGHTS};
-use super::segment::{Modules, Segment};
+use super::segment::Segment;
 use super::work::Weights;
 use super::{Gpu, Work};
-use crate::error::{Context, Result, ensure};
+use crate::backend::cpu::SegmentCompiler;
+use crate::error::{Context, Result};
+use crate::graph::{Layer, LayerKind};
 use crate::plan::{self, ALIGNMENT, Layout, Plan, Step, StepLabel};
 
 pub(crate) struct Program {
@@ -22,12 +26,13 @@ pub(crate) struct Program {
     /// How long the driver took to compile each module.
     pub module_times: Vec<(String, Duration)>,
     pub weight_bytes: usize,
-    /// The plan's arena, then a [`Failure`], and then scratch memory.
+    /// The plan's arena, then a [`Failure`], scratch memory, and the descriptors of meshes.
     pub arena_bytes: usize,
     pub(super) interpreter: Function,
     pub(super) weights: DeviceMemory,
     /// What the arena holds at first.
     pub(super) initial: Vec<Initial>,
+    pub(super) meshes: Meshes,
     pub gpu: Arc<Gpu>,
 }
 
@@ -39,33 +44,30 @@ pub(super) struct Initial {
 
 impl Program {
     pub fn compile(plan: Plan, gpu: Arc<Gpu>, loop_budget: Option<u64>) -> Result<Self> {
-        let (mut lowering, mut modules) =
-            (Lowering::new(&gpu, Weights::new(&plan.constants)), Modules::new(&gpu.context));
-        let interpreter = modules.ours("interpret", include_str!("ptx/interpret.ptx"))?;
-        let (scratch, mut scratch_bytes) = (plan.layout.bytes + size_of::<Failure>().next_multiple_of(ALIGNMENT), 0);
-        let (mut work, mut foreign) = (Vec::new(), Vec::new());
-        for (origin, segment) in &plan.segments {
-            ensure!(
-                segment.meshes.0.is_empty(),
-                Unsupported,
-                "node '{}': meshes do not run on a GPU; use the device `cpu`",
-                origin.node
-            );
+        let scratch = plan.layout.bytes + size_of::<Failure>().next_multiple_of(ALIGNMENT);
+        let mut lowering = Lowering::new(&gpu, Weights::new(&plan.constants), scratch);
+        let interpreter = lowering.modules.ours(&INTERPRET)?;
+        let (mut work, mut foreign, mut meshes) = (Vec::new(), Vec::new(), Meshes::default());
+        for ((origin, segment), memory) in plan.segments.iter().zip(&plan.layout.segments) {
+            SegmentCompiler::refuse_handles(segment).at(format_args!("node '{}'", origin.node))?;
+            meshes.add(segment, memory.start, &mut lowering.weights);
         }
         for (step, label) in plan.steps.iter().zip(0..) {
             lowering.label = label;
             work.push(match *step {
                 Step::Copy(ref copy) => vec![lowering.copy(copy)],
                 Step::Rearrange(ref rearrange) => lowering.rearrange(rearrange),
-                Step::Layer { .. } => unreachable!("a graph for a GPU keeps no layers"),
+                Step::Layer { layer: Layer { kind: LayerKind::Convolution(ref it), ref inputs, ref epilogue }, to } => {
+                    lowering.convolution(it, inputs[0], epilogue, to)?
+                }
+                Step::Layer { .. } => unreachable!("a graph for a GPU keeps no other layers"),
                 Step::Indexed(ref indexed) => lowering.indexed(indexed),
                 Step::Map(ref map) => vec![lowering.map(map)],
                 Step::Reduce { reduction, dtype, from, to } => vec![lowering.reduce(reduction, dtype, from, to)],
-                Step::Product { ref product, dtype, to } => vec![lowering.product(product, dtype, to)?],
+                Step::Product { ref product, dtype, to } => lowering.product(product, dtype, to)?,
                 Step::Warp { segment, operation } => {
                     let ((origin, recorded), memory) = (&plan.segments[segment], plan.layout.segments[segment].start);
-                    let (lowering, modules, scratch_bytes) = (&mut lowering, &mut modules, &mut scratch_bytes);
-                    let mut segment = Segment { lowering, modules, memory, scratch, scratch_bytes, loop_budget };
+                    let mut segment = Segment { lowering: &mut lowering, memory, loop_budget };
                     segment.operation(&recorded.operations[operation]).at(format_args!("node '{}'", origin.node))?
                 }
                 Step::Foreign(ref call) => {
@@ -83,7 +85,8 @@ impl Program {
         };
         let initial = plan.initial.iter().map(keep).collect();
         let (weight_bytes, weights) = (weights.bytes.len(), gpu.stream.enter()?.stored(&weights.bytes)?);
-        let (module_times, arena_bytes) = (modules.times, (scratch + scratch_bytes).next_multiple_of(ALIGNMENT));
+        meshes.start = lowering.scratch.end.next_multiple_of(ALIGNMENT);
+        let (module_times, arena_bytes) = (lowering.modules.times, meshes.start + meshes.bytes());
         let Plan { layout, labels, .. } = plan;
         Ok(Self {
             layout,
@@ -96,6 +99,7 @@ impl Program {
             interpreter,
             weights,
             initial,
+            meshes,
             gpu,
         })
     }

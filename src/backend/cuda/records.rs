@@ -9,6 +9,9 @@ use bytemuck::{Pod, Zeroable};
 pub const BLOCK_THREADS: u32 = 256;
 /// How many steps one launch holds in shared memory.
 pub const STEPS_PER_LAUNCH: u32 = 128;
+/// The rows and the columns of a block's part of a tiled product, and how much of the depth it takes at a time.
+pub const TILE: u32 = 64;
+pub const TILE_DEPTH: u32 = 16;
 pub const MAP_INSTRUCTIONS: u32 = 16;
 /// The most time that the device counts, so that adding a period cannot overflow.
 pub const LONGEST_NS: i64 = 0x4000000000000000;
@@ -50,13 +53,13 @@ macro_rules! records {
     )*};
 }
 
-/// What a [`Step`] does. Its body is the record of the same name, or [`DeviceState`] for the parts of a tick.
+/// What a [`Step`] does. Its body is the record of the same name, unless a record says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[rustfmt::skip]
 pub enum Kind {
-    Pack, Rearrange, Fill, Map, Instruction, Reduce, Product, Gather, Scatter,
-    Begin, Sample, Admit, Backup, Stage, Commit, Finish,
-    FillIndexed, Scan, Sum, Sort, RunLengths,
+    Pack, Rearrange, Fill, Map, Instruction, Reduce, Product, Convolve, Tiles, SumSlices, Gather, Scatter,
+    Begin, Feed, Sample, Admit, Backup, Stage, Commit, Finish,
+    FillIndexed, Scan, Sum, Sort, RunLengths, Build, Transpose, Compress,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +77,7 @@ pub enum Reduction { Fold, Scan, Position }
 /// Why a computation failed.
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
-pub enum FailureKind { Division, Index, Budget }
+pub enum FailureKind { Division, Index, Budget, Matrix }
 
 // The plan's primitives.
 records! {
@@ -145,6 +148,17 @@ records! {
         padding: u32,
     }
 
+    /// How a window moves along one axis of an image.
+    struct Window { len: u32, stride: u32, places: u32, taps: u32, step: u32, dilation: u32, before: u32 }
+
+    /// Rows of a left matrix that are read where they lie. A row is an image and a place, and the depth is the taps and
+    /// then the channels.
+    struct Windows { down: Window, across: Window, image_stride: u32, channels: u32, channel_stride: u32 }
+
+    /// A stored integer stands for `(integer − zero) × scale`, in four adjacent columns.
+    struct Quantization { zeros: Array<f32, 4>, scales: Array<f32, 4> }
+
+    /// Also the body of `Convolve`, `Tiles` and `SumSlices`. A convolution has a matrix for each group of channels.
     struct Product {
         to: Address,
         left: Address,
@@ -153,6 +167,14 @@ records! {
         scales: Address,
         shifts: Address,
         addend: Address,
+        /// Likewise: for each matrix of the weights and each group of four columns.
+        quantization: Address,
+        /// For `Convolve` and `Tiles`.
+        windows: Address,
+        /// Scratch memory: each slice's sums, laid out as the result is.
+        slice_sums: Address,
+        /// From one matrix of the result to the next, and from one row to the next.
+        to_strides: Array<u32, 2>,
         left_strides: Array<u32, 3>,
         right_strides: Array<u32, 3>,
         batch: u32,
@@ -165,10 +187,12 @@ records! {
         high: f32,
         has_activation: u32,
         activation: u32,
-        /// Whether each row of `right` is padded to whole, aligned groups of four.
+        /// Whether each row of `right` is padded to whole, aligned groups of four. Only then may its type be another.
         is_packed: u32,
-        /// How many threads share the depth: a power of two.
+        right_dtype: u32,
+        /// How many share the depth: a power of two of threads, or any number of tiles.
         slices: u32,
+        padding: u32,
     }
 
     /// The body of a gather and of a scatter, whose `from` holds the updates.
@@ -230,6 +254,33 @@ records! {
     }
 
     struct RunLengths { from: Address, values: Address, lengths: Address, run_count: Address, count: u64 }
+
+    /// An array of `i32`.
+    struct List { at: Address, len: u32, is_present: u32 }
+
+    struct Topology { offsets: List, counts: List, columns: List }
+
+    /// A `len` of zero stands for none.
+    struct Blocks { values: Address, significant_bits: u64, len: u32, scalar_bytes: u32, prunes: u32, padding: u32 }
+
+    /// What each operation on a sparse matrix has. `keys` is scratch memory: a [`Ranked`] for each block.
+    struct Sparse { matrix: Topology, keys: Address, rows: u32, columns: u32, capacity: u32, padding: u32 }
+
+    struct Build {
+        sparse: Sparse,
+        blocks: Blocks,
+        count: List,
+        rows: Address,
+        columns: Address,
+        ends: Address,
+        order: Address,
+        is_masked: u64,
+    }
+
+    struct Transpose { sparse: Sparse, result: Topology, sources: List, status: List, fixed_offsets: Address }
+
+    /// `spare` is scratch memory for all the values.
+    struct Compress { sparse: Sparse, blocks: Blocks, spare: Address, moves_values: u32, closes_gaps: u32 }
 }
 
 // The edges of a tick.
@@ -288,6 +339,9 @@ records! {
         stride: u32,
         component_count: u32,
         components: Array<u32, 4>,
+        /// Whether a blend starts from it.
+        is_measured: u32,
+        padding: u32,
     }
 
     struct OutputGuards {
@@ -334,18 +388,23 @@ records! {
         element: u32,
         is_good: u32,
         is_behind: u32,
-        padding: u32,
         has_computed: u32,
         has_accepted: u32,
-        clamps: u32,
+        input_clamps: u32,
+        output_clamps: u32,
     }
 
     /// What the host asks of one launch. A [`Transfer`] follows for each input, each output and the status word.
     struct Request {
         report: Pointer<Report>,
-        /// Receives the packed outputs, unless it is null.
+        /// Unless they are null, these receive the packed outputs, and the inputs that blends start from. Without a
+        /// commit, the outputs are as they were computed.
         outputs: Pointer<u8>,
+        inputs: Pointer<u8>,
         pace: Pace,
+        /// Whether to start by taking over the last computation's feedback, and under which `Action`.
+        feeds: u32,
+        feedback_guard: u32,
         computes: u32,
         commits: u32,
         /// Computes, and leaves no trace.
@@ -368,7 +427,7 @@ records! {
         padding: u32,
     }
 
-    /// Where an instance keeps all of the above.
+    /// Where an instance keeps all of the above. It is the body of each part of a tick.
     struct DeviceState {
         /// In pinned memory: `depth` requests, each `request_words` long with its transfers.
         ring: Pointer<u64>,
@@ -387,10 +446,9 @@ records! {
         staged: Pointer<u8>,
         outputs: Pointer<u8>,
         origin: Pointer<u8>,
-        /// For each element of the outputs: of this tick, of what last left, and of what left before that.
+        /// For each element of the outputs: of this tick, and of what last left.
         staged_carry: Pointer<f32>,
         carry: Pointer<f32>,
-        earlier_carry: Pointer<f32>,
         inputs_side: Side,
         outputs_side: Side,
         feedback_side: Side,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::Zeroable;
 
 use super::Gpu;
-use super::driver::{Call, DeviceMemory, PinnedMemory};
+use super::driver::{Call, DeviceMemory, DriverError, PinnedMemory};
 use super::records::{Exchange, Transfer};
 use crate::backend::{Accelerator, Bound, DeviceError, DeviceTensor};
 use crate::error::{Message, Result, Status, require};
@@ -44,8 +44,13 @@ impl Remote {
             return Ok(None);
         }
         let lowest = tensor.address.wrapping_add_signed(reach.start as i64);
-        let found =
-            gpu.context.allocation_of(lowest).map_err(|cause| message.fail(cause.status(), format_args!("{cause}")))?;
+        let look_up = || {
+            let found = gpu.context.allocation_of(lowest)?;
+            let last = lowest.wrapping_add(reach.len() as u64 - 1);
+            Ok((!matches!(found.kind, Memory::Device(_)) || gpu.context.is_mapped(last)?, found))
+        };
+        let (is_mapped, found) =
+            look_up().map_err(|cause: DriverError| message.fail(cause.status(), format_args!("{cause}")))?;
         let is_as_claimed = match (claimed, found.kind) {
             (Memory::Host, Memory::Host) => return Ok(None),
             (Memory::Device(theirs), Memory::Device(actual)) => theirs == actual,
@@ -67,6 +72,20 @@ impl Remote {
             TensorMismatch,
             "{role} '{name}': the tensor spans {needed} bytes, but its allocation ends after {left}; \
              check its shape, strides and byte_offset"
+        );
+        require!(
+            is_mapped,
+            message,
+            TensorMismatch,
+            "{role} '{name}': the tensor spans {needed} bytes, and the last of them is not mapped; \
+             check its shape, strides and byte_offset"
+        );
+        require!(
+            actual != Memory::Managed || gpu.context.device.shares_managed_memory,
+            message,
+            TensorMismatch,
+            "{role} '{name}': the tensor is in managed memory, which cuda:{ours} cannot share with the host or \
+             between streams; use pinned memory, which a Jetson's GPU reads in place"
         );
         let Some(address) = found.address else {
             let text = format_args!(
@@ -161,7 +180,7 @@ impl DeviceTensor for CudaTensor {
         self.staging.gpu.clone()
     }
 
-    /// Managed memory is not, since on a Jetson the host must not touch it while any kernel runs.
+    /// Managed memory is not, since touching it would move its pages.
     fn is_host_accessible(&self) -> bool {
         self.remote.kind == Memory::Pinned
     }

@@ -16,8 +16,12 @@ pub(crate) enum Work {
         records: Vec<Step>,
         blocks: u32,
     },
-    /// One of Warp's own operations on arrays.
-    Array(Function, Box<Step>),
+    /// A step that has a kernel of its own.
+    Own {
+        kernel: Function,
+        step: Box<Step>,
+        blocks: u32,
+    },
     /// A Warp kernel, and where its segment's memory starts in the arena.
     Launch(Function, warp::Launch, usize),
     If {

@@ -33,7 +33,20 @@ pub(crate) struct Library {
 
 static STARTED: Mutex<Option<(Library, &'static Environment)>> = Mutex::new(None);
 
+/// Whether a version is `1.minor` or later.
+pub(super) fn is_at_least(version: &str, minor: u32) -> bool {
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(u32::MAX));
+    (numbers.next(), numbers.next()) >= (Some(1), Some(minor))
+}
+
 impl Settings {
+    /// That of the library that runs, which this starts.
+    pub(super) fn version(&self) -> Result<String> {
+        self.environment()?;
+        let started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(started.iter().map(|(library, _)| &library.version[..]).collect())
+    }
+
     pub(super) fn environment(&self) -> Result<&'static Environment> {
         let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((running, environment)) = &*started {
@@ -118,8 +131,7 @@ impl Library {
     }
 
     pub fn uploads_telemetry(&self) -> bool {
-        let mut numbers = self.version.split('.').map(|number| number.parse().unwrap_or(u32::MAX));
-        (numbers.next(), numbers.next()) >= (Some(1), Some(FIRST_WITH_TELEMETRY))
+        is_at_least(&self.version, FIRST_WITH_TELEMETRY)
     }
 
     /// The execution providers that it was built with. Asking does not start it.

@@ -32,6 +32,11 @@ fn check(status: OrtStatusPtr) -> Result<()> {
     unsafe { ort::Error::result_from_status(status) }.map_err(|cause| error!(TickFailed, "{}", cause.message().trim()))
 }
 
+/// TF32 would keep ten bits of each factor. Version 1.17 has no option for it, and refuses one that it does not know.
+fn cuda_provider(version: &str) -> CUDA {
+    if super::library::is_at_least(version, 18) { CUDA::default().with_tf32(false) } else { CUDA::default() }
+}
+
 impl Session {
     pub fn new(model: &[u8], settings: &Settings) -> Result<Arc<Self>> {
         Self::with(model, settings, None)
@@ -47,8 +52,7 @@ impl Session {
     /// # Safety
     /// The stream is a `CUstream` of that device's primary context, and outlives the session.
     pub unsafe fn on_gpu(model: &[u8], settings: &Settings, ordinal: u32, stream: *mut c_void) -> Result<Arc<Self>> {
-        // TF32 would keep ten bits of each factor.
-        let provider = CUDA::default().with_device_id(ordinal as i32).with_tf32(false);
+        let provider = cuda_provider(&settings.version()?).with_device_id(ordinal as i32);
         // SAFETY: passed on from the caller.
         Self::with(model, settings, Some(unsafe { provider.with_compute_stream(stream.cast()) }))
     }
@@ -269,5 +273,14 @@ impl Drop for Binding {
     fn drop(&mut self) {
         // SAFETY: released once, before its session.
         unsafe { (ort::api().ReleaseIoBinding)(self.raw) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_version_that_knows_tf32_is_told_not_to_use_it() {
+        let is_told = |version| format!("{:?}", super::cuda_provider(version)).contains("use_tf32");
+        assert_eq!(["1.17.3", "1.18.0", "1.32.0", "2.0.0"].map(is_told), [false, true, true, true]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Padding, fits};
 use crate::error::Result;
-use crate::graph::{Binary, Convolution, LayerKind, Pooling, Value, Window, Windowed};
+use crate::graph::{Binary, Convolution, LayerKind, Layers, Pooling, Value, Window, Windowed};
 use crate::limits;
 
 /// A layer's lanes are features or channels. With fewer than these, lanes that run along the places do better.
@@ -76,7 +76,8 @@ impl Value {
 
     /// The convolution without its bias, unless it is better lowered.
     fn convolution_layer(&self, weight: &Self, windows: &[Window], groups: usize) -> Result<Option<Self>> {
-        let suits = self.suits_layers() && weight.is_constant() && weight.dtype == self.dtype && weight.len() > 0;
+        let suits =
+            self.suits(Layers::Convolutions) && weight.is_constant() && weight.dtype == self.dtype && weight.len() > 0;
         let Some(places) = self.places(windows).filter(|_| suits) else { return Ok(None) };
         let (channels, features) = (weight.shape()[1], weight.shape()[0] / groups);
         let count = limits::element_count(&places)?;

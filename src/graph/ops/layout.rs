@@ -2,7 +2,7 @@
 //! result of one convolution reaches the next without being transposed.
 
 use crate::error::Result;
-use crate::graph::{Axis, Epilogue, Layer, LayerKind, Op, Value};
+use crate::graph::{Axis, Epilogue, Layer, LayerKind, Layers, Op, Value};
 use crate::tensor::DType;
 
 /// Up to this many elements, a tensor is simply copied into the form that is wanted: such copies merge into one.
@@ -77,7 +77,11 @@ impl Value {
 
     /// Whether an operator on it may stay a [`Layer`].
     pub(super) fn suits_layers(&self) -> bool {
-        self.dtype == DType::F32 && self.len() > 0 && !self.is_constant() && self.graph.keeps_layers()
+        self.suits(Layers::All)
+    }
+
+    pub(super) fn suits(&self, layers: Layers) -> bool {
+        self.dtype == DType::F32 && self.len() > 0 && !self.is_constant() && self.graph.keeps(layers)
     }
 
     /// A layer of float32 that reads this and then `others`.

@@ -2,7 +2,7 @@
 
 use super::fits;
 use crate::error::{Result, ensure};
-use crate::graph::{Binary, Epilogue, Layer, LayerKind, Op, Ranking, Value};
+use crate::graph::{Binary, Epilogue, Layer, LayerKind, Layers, Op, Ranking, Value};
 use crate::tensor::DType;
 
 /// Without a layer, every element is compared with every other.
@@ -14,7 +14,7 @@ impl Value {
         fits!(self.shape().get(axis).is_some_and(|&len| count <= len), "axis {axis} of {self} has no {count} elements");
         let rows = self.swap_axes(axis as i64, -1)?;
         // Constants are folded on the CPU, which has the layer.
-        let has_layer = self.len() > 0 && (self.graph.keeps_layers() || self.is_constant());
+        let has_layer = self.len() > 0 && (self.graph.keeps(Layers::All) || self.is_constant());
         let order = if has_layer { rows.ranking_layer(count, largest) } else { rows.rank_by_pairs(count, largest) };
         let order = order?.swap_axes(axis as i64, -1)?;
         Ok((self.gather(0, &order.tuples_along(axis)?)?, order))

@@ -41,7 +41,6 @@ struct Places {
     outputs: Range<usize>,
     origin: Range<usize>,
     carry: Range<usize>,
-    earlier_carry: Range<usize>,
     accepted: Range<usize>,
     sampled: Range<usize>,
 }
@@ -116,7 +115,6 @@ impl DeviceState {
             outputs: place(outputs.bytes),
             origin: place(outputs.bytes),
             carry: place(carry_bytes),
-            earlier_carry: place(carry_bytes),
             accepted: place(inputs.bytes),
             sampled: place(inputs.bytes),
         };
@@ -152,7 +150,6 @@ impl DeviceState {
             origin: at(&places.origin).into(),
             staged_carry: at(&staged_carry).into(),
             carry: at(&places.carry).into(),
-            earlier_carry: at(&places.earlier_carry).into(),
             inputs_side: side(0),
             outputs_side: side(1),
             feedback_side: side(2),
@@ -170,10 +167,12 @@ impl DeviceState {
         let items = |kind| match kind {
             Kind::Sample | Kind::Admit => inputs_side.elements,
             Kind::Stage | Kind::Commit => outputs_side.elements + feedback_side.elements,
+            Kind::Feed => feedback_side.elements,
             _ => 0,
         };
         kinds
             .iter()
+            .filter(|&&kind| kind != Kind::Feed || feedback_side.elements > 0)
             .map(|&kind| Work::step(kind, &self.record, machine.program.gpu.blocks_for(items(kind) as usize)))
             .collect()
     }
@@ -227,11 +226,17 @@ impl DeviceState {
         cast_slice_mut(self.image.part_mut(place))
     }
 
-    /// Queues a copy of the host's state and guards to the device.
+    /// Queues a copy of the host's state and guards to the device, with the last good inputs or without.
     ///
     /// # Safety
     /// The copy that the last call queued is complete.
-    pub unsafe fn push(&mut self, queue: &Queue<'_>, guards: &ActiveGuards, state: &State) -> Call<()> {
+    pub unsafe fn push(
+        &mut self,
+        queue: &Queue<'_>,
+        guards: &ActiveGuards,
+        state: &State,
+        with_accepted: bool,
+    ) -> Call<()> {
         let interlock = &state.interlock;
         let progress = Progress {
             blended_ns: interlock.blended_ns.min(record::LONGEST_NS),
@@ -255,11 +260,13 @@ impl DeviceState {
             self.image.part_mut(place.clone()).copy_from_slice(bytes);
         }
         // SAFETY: this struct owns both ends. The host next writes these bytes here, or in `fetch`, after the copy.
-        unsafe { queue.upload(self.memory.at(0), self.image.part(0..accepted.end)) }
+        unsafe {
+            queue.upload(self.memory.at(0), self.image.part(0..if with_accepted { accepted.end } else { carry.end }))
+        }
     }
 
-    fn put_input_guards(&mut self, guards: &Settings) {
-        for (input, guards) in guards.inputs.iter().enumerate() {
+    fn put_input_guards(&mut self, all: &Settings) {
+        for (input, guards) in all.inputs.iter().enumerate() {
             let bound = |guard: Option<Guard<Real>>| guard.map_or(0.0, |guard| guard.bound.0);
             let limits = guards.limits.as_ref().map_or(&[][..], |limits| &limits.bound);
             let mut it = record::InputGuards {
@@ -267,6 +274,7 @@ impl DeviceState {
                 least_cosine: bound(guards.tilt),
                 non_finite: guards.non_finite as u32,
                 limits: action(&guards.limits),
+                is_measured: all.outputs.iter().any(|it| it.measured().is_some_and(|it| it.input == input)).into(),
                 limit_count: limits.len() as u32,
                 ..Zeroable::zeroed()
             };
@@ -321,16 +329,16 @@ impl DeviceState {
         self.fetch(queue, self.places.outputs.clone()).map(|bytes| state.outputs.copy_from_slice(bytes))
     }
 
-    /// Fetches the rest of what ticks change, and the host cannot work out from their reports.
+    /// Fetches what else commits change, and the host cannot work out from their reports.
     pub fn fetch_history(&mut self, queue: &Queue<'_>, state: &mut State) -> Call<()> {
-        self.fetch(queue, self.places.origin.start..self.places.accepted.end)?;
-        let Places { origin, carry, earlier_carry, accepted, .. } = &self.places;
-        let [carries, earlier] = [&mut state.carry, &mut state.earlier_carry].map(|values| cast_slice_mut(values));
-        let parts = [&mut state.origin[..], carries, earlier, &mut state.accepted];
-        for (place, bytes) in [origin, carry, earlier_carry, accepted].into_iter().zip(parts) {
-            bytes.copy_from_slice(self.image.part(place.clone()));
-        }
+        self.fetch(queue, self.places.origin.start..self.places.carry.end)?;
+        state.origin.copy_from_slice(self.image.part(self.places.origin.clone()));
+        cast_slice_mut(&mut state.carry).copy_from_slice(self.image.part(self.places.carry.clone()));
         Ok(())
+    }
+
+    pub fn fetch_accepted(&mut self, queue: &Queue<'_>, state: &mut State) -> Call<()> {
+        self.fetch(queue, self.places.accepted.clone()).map(|bytes| state.accepted.copy_from_slice(bytes))
     }
 
     pub fn fetch_input(&mut self, queue: &Queue<'_>, input: usize) -> Call<()> {

@@ -4,11 +4,15 @@
 //! guards with no help from the host. Each launch takes a request from pinned memory and leaves a report there, from
 //! which the host later moves its own [`State`] on in the same way. Anything else that changes the state first waits
 //! for the device ([`super::Instance::synchronize`]), and is sent with the next launch.
+//!
+//! A loop decides between computing and committing whether a tick is too late, and must act on a GPU that does not
+//! answer. So there the device only computes, the host commits the outputs, and the next launch takes over the feedback.
 
 mod device_state;
 mod profile;
 mod queue;
 mod ring;
+mod split;
 mod ticks;
 mod transfers;
 
@@ -20,13 +24,15 @@ use bytemuck::Zeroable;
 use self::device_state::DeviceState;
 use self::profile::StepTimer;
 use self::ring::{Job, Ring, RingSlot};
+use self::split::Computation;
 pub(super) use self::transfers::Staging;
 use super::bindings::Held;
 use super::fault::{Breach, Cause};
 use super::guards::{Action, ActiveGuards};
+use super::outputs::Outputs;
 use super::state::State;
 use crate::backend::StreamOrder;
-use crate::backend::cuda::records::{Kind, Request, Transfer};
+use crate::backend::cuda::records::{Kind, Transfer};
 use crate::backend::cuda::{Call, DriverError, Event, Gpu, Machine, PinnedMemory, Queue, Sequence};
 use crate::error::{Message, Result, Status};
 use crate::pipeline::Pipeline;
@@ -44,9 +50,9 @@ enum Latest {
 }
 
 pub(super) struct Executor {
-    /// A whole tick; and its second half alone, for a loop, which decides between the halves whether it is too late.
     tick: Sequence,
-    second_half: Sequence,
+    /// Only takes over the feedback.
+    feed: Sequence,
     timer: Option<StepTimer>,
     machine: Machine,
     device: DeviceState,
@@ -60,8 +66,18 @@ pub(super) struct Executor {
     transfers: Vec<Transfer>,
     /// Whether the host's state or guards may have changed since the device last had them.
     host_is_ahead: bool,
+    /// The same after a commit on the host, which a computation need not know of.
+    host_has_committed: bool,
+    /// What the device has changed since the host last fetched it.
     outputs_are_stale: bool,
     history_is_stale: bool,
+    accepted_are_stale: bool,
+    /// For commits on the host.
+    outputs: Outputs,
+    computation: Option<Computation>,
+    /// The guard on the feedback of the last such commit, until a launch takes that over.
+    feedback_due: Option<Action>,
+    pub is_in_loop: bool,
     /// The driver call that failed. There is no more work on the device after it.
     loss: Option<DriverError>,
     pub segments_changed: bool,
@@ -94,20 +110,26 @@ impl Executor {
         let ring = Ring::new(pipeline, &program.gpu)?;
         let device = DeviceState::new(pipeline, &machine, &ring)?;
         let [before, after] = ticks::edges(&device, &machine);
-        let second_half = device.steps(&machine, &[Kind::Begin, Kind::Stage, Kind::Commit, Kind::Finish]);
+        let feed = device.steps(&machine, &[Kind::Begin, Kind::Feed]);
         let lasting_bytes = machine.lasting().map(|range| range.len()).max().unwrap_or(0);
         let mut executor = Self {
-            tick: Sequence::capture(&machine, before.iter().chain(program.work.iter().flatten()).chain(&after))?,
-            second_half: Sequence::capture(&machine, &second_half)?,
+            tick: Sequence::new(&machine, before.iter().chain(program.work.iter().flatten()).chain(&after))?,
+            feed: Sequence::new(&machine, &feed)?,
             timer: None,
             transit: PinnedMemory::new(&program.gpu.context, lasting_bytes.min(TRANSIT_BYTES))?,
             marker: Event::new(&program.gpu.context, false)?,
             held: vec![Held::default(); pipeline.inputs().len()],
             inputs: pipeline.inputs().iter().map(|port| (port.dtype, Latest::Both)).collect(),
             transfers: vec![Transfer::zeroed(); pipeline.inputs().len() + pipeline.outputs().len() + 1],
-            host_is_ahead: true,
+            host_is_ahead: false,
+            host_has_committed: false,
             outputs_are_stale: false,
             history_is_stale: false,
+            accepted_are_stale: false,
+            outputs: Outputs::new(pipeline, &device.inputs.ranges, &ring.output_places(&device.outputs)),
+            computation: None,
+            feedback_due: None,
+            is_in_loop: false,
             loss: None,
             segments_changed: false,
             failure: Message::default(),
@@ -115,9 +137,11 @@ impl Executor {
             device,
             ring,
         };
-        // A graph's first launch uploads it. The instance's warm-up does that for the other.
-        executor.run_part(Host { guards, state }, Request::zeroed(), Self::launch_second_half);
-        executor.loss.map_or(Ok(executor), |loss| Err(loss.into()))
+        let stream = executor.machine.stream.clone();
+        let queue = stream.enter()?;
+        // SAFETY: it is the first.
+        unsafe { executor.device.push(&queue, guards, state, true) }.and(queue.synchronize())?;
+        Ok(executor)
     }
 
     pub fn gpu(&self) -> &Arc<Gpu> {
@@ -160,6 +184,17 @@ impl Executor {
     fn enqueue(
         &mut self,
         host: Host<'_>,
+        orderings: Orderings,
+        work: impl FnOnce(&mut Self, &Queue<'_>, RingSlot) -> Call<Job>,
+    ) -> Result<(), Refusal> {
+        self.host_is_ahead |= std::mem::take(&mut self.host_has_committed);
+        self.enqueue_computation(host, orderings, work)
+    }
+
+    /// The same for work that needs nothing of the outputs that the host has committed.
+    fn enqueue_computation(
+        &mut self,
+        host: Host<'_>,
         [producer, consumer]: Orderings,
         work: impl FnOnce(&mut Self, &Queue<'_>, RingSlot) -> Call<Job>,
     ) -> Result<(), Refusal> {
@@ -172,8 +207,8 @@ impl Executor {
                 return classify(cause, Refusal::Producer);
             }
             if std::mem::take(&mut this.host_is_ahead) {
-                // SAFETY: the host only gets ahead in `hand_back`, which waits for all earlier work.
-                unsafe { this.device.push(queue, host.guards, host.state) }?;
+                // SAFETY: the first operation since the host got ahead follows none that is unfinished.
+                unsafe { this.device.push(queue, host.guards, host.state, !this.accepted_are_stale) }?;
             }
             let slot = this.ring.next_slot();
             let job = work(this, queue, slot)?;
@@ -209,11 +244,19 @@ impl Executor {
         }
     }
 
-    /// Makes the host's state the whole truth, which it may then change. Nothing is in flight.
-    fn hand_back(&mut self, state: &mut State) {
+    /// Brings all that a commit on the host needs up to date. Nothing is in flight.
+    fn fetch_history(&mut self, state: &mut State) {
         self.fetch_outputs(state);
         if std::mem::take(&mut self.history_is_stale) {
             self.with_queue(|this, queue| this.device.fetch_history(queue, state));
+        }
+    }
+
+    /// Makes the host's state the whole truth, which it may then change. Nothing is in flight.
+    fn hand_back(&mut self, state: &mut State) {
+        self.fetch_history(state);
+        if std::mem::take(&mut self.accepted_are_stale) {
+            self.with_queue(|this, queue| this.device.fetch_accepted(queue, state));
         }
         for input in 0..self.inputs.len() {
             if self.held[input].is_written() {
@@ -225,42 +268,47 @@ impl Executor {
 
     pub fn reset(&mut self) {
         self.with_queue(|this, _| this.machine.reset());
-        self.segments_changed = false;
+        (self.segments_changed, self.feedback_due) = (false, None);
     }
 
     pub fn saved_bytes(&self) -> usize {
         self.machine.lasting().map(|range| range.len()).sum()
     }
 
-    /// Calls `visit` with the address and size of each piece of the memory that lasts from tick to tick.
-    fn for_each_piece(&mut self, mut visit: impl FnMut(&mut Self, u64, usize)) {
+    /// Calls `visit` with the place in the arena and the size of each piece of the memory that lasts from tick to tick.
+    fn for_each_piece(&mut self, mut visit: impl FnMut(&mut Self, usize, usize)) {
         for nth in 0.. {
             let Some(range) = self.machine.lasting().nth(nth) else { return };
             for start in range.clone().step_by(TRANSIT_BYTES) {
-                visit(self, self.machine.arena.at(start), TRANSIT_BYTES.min(range.end - start));
+                visit(self, start, TRANSIT_BYTES.min(range.end - start));
             }
         }
     }
 
     pub fn save(&mut self, put: &mut impl FnMut(&[u8])) {
-        self.for_each_piece(|this, address, bytes| {
+        self.take_over_feedback();
+        self.for_each_piece(|this, start, bytes| {
+            let address = this.machine.arena.at(start);
             this.with_queue(|this, queue| {
                 // SAFETY: the executor owns both ends, and the copy is waited for, after a failure too.
                 unsafe { queue.download(this.transit.part_mut(0..bytes), address) }.and_then(|()| queue.synchronize())
             });
+            this.machine.export_ids(start, this.transit.part_mut(0..bytes));
             put(this.transit.part(0..bytes));
         });
     }
 
     pub fn restore(&mut self, fill: &mut impl FnMut(&mut [u8])) {
-        self.for_each_piece(|this, address, bytes| {
+        self.for_each_piece(|this, start, bytes| {
             fill(this.transit.part_mut(0..bytes));
+            this.machine.import_ids(start, this.transit.part_mut(0..bytes));
+            let address = this.machine.arena.at(start);
             this.with_queue(|this, queue| {
                 // SAFETY: as in `save`.
                 unsafe { queue.upload(address, this.transit.part(0..bytes)) }.and_then(|()| queue.synchronize())
             });
         });
-        (self.segments_changed, self.failure) = (false, Message::default());
+        (self.segments_changed, self.feedback_due, self.failure) = (false, None, Message::default());
     }
 }
 

@@ -19,10 +19,10 @@ pub(super) struct StepTimer {
 impl StepTimer {
     fn new(executor: &Executor) -> Call<Self> {
         let (machine, program) = (&executor.machine, &executor.machine.program);
-        let [before, after] = ticks::edges(&executor.device, machine).map(|edge| Sequence::capture(machine, &edge));
+        let [before, after] = ticks::edges(&executor.device, machine).map(|edge| Sequence::new(machine, &edge));
         let steps = program.work.iter().zip(&program.labels).map(|(work, label)| {
             Ok((
-                Sequence::capture(machine, work)?,
+                Sequence::new(machine, work)?,
                 CString::new(format!("{}: {}", label.node, label.name)).unwrap_or_default(),
             ))
         });

@@ -24,7 +24,8 @@ pub(super) enum Destination {
 }
 
 impl Instance {
-    pub(in crate::instance) fn is_on_gpu(&self) -> bool {
+    #[inline]
+    pub(crate) fn is_on_gpu(&self) -> bool {
         matches!(self.executor, Cuda(_))
     }
 
@@ -50,9 +51,12 @@ impl Instance {
 
     /// The body of [`Instance::synchronize`].
     pub(in crate::instance) fn synchronize_gpu(&mut self, access: Access) {
-        self.finish_pending(self.pending().count(), None);
+        let is_overdue = matches!(&self.executor, Cuda(cuda) if cuda.is_overdue());
+        let is_idle = self.finish_pending(self.pending().count(), is_overdue.then(Instant::now));
         let Cuda(cuda) = &mut self.executor else { return };
         match access {
+            // The host has all of a loop's state but the last good inputs, which it does without.
+            Access::Write if !is_idle => (self.state.has_accepted, cuda.host_is_ahead) = (false, true),
             Access::Submit => {}
             Access::Read => cuda.fetch_outputs(&mut self.state),
             Access::Write => cuda.hand_back(&mut self.state),
@@ -208,7 +212,7 @@ impl Instance {
         let is_lost = cuda.lost().is_some();
         let result = match job {
             Job::Tick { set, pace, imposed, reports_outputs } => {
-                let committed = match cuda.absorb_commit(Some(slot), &pace, reports_outputs, &mut self.state) {
+                let committed = match cuda.absorb_commit(slot, &pace, reports_outputs, &mut self.state) {
                     _ if self.state.interlock.fault.is_some() && !is_lost => Err(None),
                     Err(breach) if breach.cause == Cause::UnboundInput => Err(imposed),
                     committed => committed.map_err(Some),

@@ -26,7 +26,7 @@ pub(super) enum Job {
     Write(Option<Managed>),
     /// The sink, if it is in host memory.
     Read { output: usize, sink: Option<Sink<'static>> },
-    /// A part of a tick, whose caller is waiting.
+    /// A computation that the device does not commit.
     Part,
 }
 
@@ -136,6 +136,20 @@ impl Ring {
 
     pub fn outputs(&self, slot: RingSlot, packed: Range<usize>) -> &[u8] {
         self.memory.part(self.port(slot, self.input_bytes, packed))
+    }
+
+    /// The inputs and then the outputs of a slot.
+    pub fn ports(&self, slot: RingSlot) -> &[u8] {
+        self.memory.part(self.port(slot, 0, 0..self.slot_bytes - size_of::<Report>()))
+    }
+
+    /// Where each output lies among those.
+    pub fn output_places(&self, outputs: &Packing) -> Vec<Range<usize>> {
+        outputs.ranges.iter().map(|range| self.input_bytes + range.start..self.input_bytes + range.end).collect()
+    }
+
+    pub fn input_address(&self, slot: RingSlot) -> u64 {
+        self.memory.at(self.port(slot, 0, 0..0).start)
     }
 
     pub fn output_address(&self, slot: RingSlot, packed: usize) -> u64 {

@@ -1,4 +1,4 @@
-//! Requests for ticks and their halves, and what their reports say.
+//! Requests for ticks, and what their reports say.
 
 use bytemuck::Zeroable;
 
@@ -9,7 +9,7 @@ use crate::backend::cuda::records::{Kind, Report, Request, Transfer};
 use crate::backend::cuda::{Call, Machine, Queue, Work};
 use crate::instance::bindings::{BindingSet, Sample};
 use crate::instance::fault::{Breach, Cause};
-use crate::instance::guards::{Action, ActiveGuards};
+use crate::instance::guards::Action;
 use crate::instance::pace::Pace;
 use crate::instance::state::{Committed, State};
 
@@ -18,7 +18,7 @@ const ALWAYS_REPORTED_BYTES: usize = 4096;
 
 /// The steps before the plan's, and after them.
 pub(super) fn edges(device: &DeviceState, machine: &Machine) -> [Vec<Work>; 2] {
-    let mut before = device.steps(machine, &[Kind::Begin, Kind::Sample, Kind::Admit]);
+    let mut before = device.steps(machine, &[Kind::Begin, Kind::Feed, Kind::Sample, Kind::Admit]);
     before.extend(device.backups(machine, true));
     // Outputs may lie in a segment's memory, but only a tick that commits nothing puts that back.
     let mut after = device.backups(machine, false);
@@ -31,6 +31,9 @@ impl Executor {
     /// `on_host`.
     pub fn sample(&mut self, bindings: &BindingSet, on_host: bool) -> Result<(), Breach> {
         self.transfers.fill(Transfer::zeroed());
+        if self.is_overdue() {
+            return Err(Breach::new(Cause::Deadline, Action::Skip));
+        }
         let mut unbound = None;
         for (input, binding) in bindings.inputs.iter().enumerate() {
             match self.held[input].sample(binding.as_deref()) {
@@ -50,7 +53,7 @@ impl Executor {
     }
 
     /// Writes the next request, with the inputs that only the host has.
-    fn post(&mut self, request: Request, reports_outputs: bool, slot: RingSlot) {
+    pub(super) fn post(&mut self, request: Request, reports_outputs: bool, slot: RingSlot) {
         for (input, (dtype, latest)) in self.inputs.iter_mut().enumerate() {
             if request.computes != 0 && *latest == Latest::Host {
                 let data = self.ring.stage(slot, self.device.inputs.range(input), self.device.input(input)).into();
@@ -59,20 +62,23 @@ impl Executor {
             }
         }
         let outputs = if reports_outputs { self.ring.output_address(slot, 0) } else { 0 };
-        let request = Request { report: self.ring.report_address(slot).into(), outputs: outputs.into(), ..request };
+        let feedback = self.feedback_due.take();
+        let request = Request {
+            report: self.ring.report_address(slot).into(),
+            outputs: outputs.into(),
+            feeds: feedback.is_some().into(),
+            feedback_guard: feedback.map_or(0, |action| action as u32),
+            ..request
+        };
+        self.accepted_are_stale |= request.computes != 0;
         self.ring.request(&request, &self.transfers);
         self.transfers.fill(Transfer::zeroed());
     }
 
-    fn launch_tick(&mut self, queue: &Queue<'_>) -> Call<()> {
+    pub(super) fn launch_tick(&mut self, queue: &Queue<'_>) -> Call<()> {
         // SAFETY: the executor owns the sequence and its memory, and waits before it frees them. Bound tensors outlive
         // their operations by contract.
         unsafe { self.machine.launch(queue, &self.tick, &mut self.failure) }
-    }
-
-    pub(super) fn launch_second_half(&mut self, queue: &Queue<'_>) -> Call<()> {
-        // SAFETY: as in `launch_tick`.
-        unsafe { self.machine.launch(queue, &self.second_half, &mut self.failure) }
     }
 
     /// Queues a whole tick.
@@ -106,34 +112,6 @@ impl Executor {
         })
     }
 
-    /// Runs a part of a tick while nothing else is in flight, and waits for it. `None` if the device has failed.
-    pub(super) fn run_part(
-        &mut self,
-        host: Host<'_>,
-        request: Request,
-        launch: impl FnOnce(&mut Self, &Queue<'_>) -> Call<()>,
-    ) -> Option<RingSlot> {
-        let queued = self.enqueue(host, UNORDERED, |this, queue, slot| {
-            this.post(request, request.commits != 0, slot);
-            launch(this, queue).map(|()| Job::Part)
-        });
-        queued.ok()?;
-        self.is_complete(1, None);
-        self.ring.pending.pop_front().map(|operation| operation.slot).filter(|_| self.loss.is_none())
-    }
-
-    pub fn compute(&mut self, guards: &ActiveGuards, state: &mut State) -> Result<(), Breach> {
-        let slot =
-            self.run_part(Host { guards, state }, Request { computes: 1, ..Request::zeroed() }, Self::launch_tick);
-        self.absorb(slot, state).map(drop)
-    }
-
-    pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
-        let request = Request { pace: bytemuck::cast(*pace), commits: 1, ..Request::zeroed() };
-        let slot = self.run_part(Host { guards, state }, request, Self::launch_second_half);
-        self.absorb_commit(slot, pace, true, state)
-    }
-
     /// Computes on the inputs that the device holds, and leaves no trace in the state.
     pub(super) fn dry_run(
         &mut self,
@@ -142,25 +120,27 @@ impl Executor {
     ) -> Option<Report> {
         // A sample that no launch followed may name tensors that are gone.
         self.transfers.fill(Transfer::zeroed());
-        let slot = self.run_part(host, Request { computes: 1, is_dry_run: 1, ..Request::zeroed() }, launch)?;
-        Some(self.ring.report(slot))
-    }
-
-    pub fn warm(&mut self, guards: &ActiveGuards, state: &State) {
-        let failure = self.failure.clone();
-        self.dry_run(Host { guards, state }, Self::launch_tick);
-        self.failure = failure;
+        let queued = self.enqueue(host, UNORDERED, |this, queue, slot| {
+            this.post(Request { computes: 1, is_dry_run: 1, ..Request::zeroed() }, false, slot);
+            launch(this, queue).map(|()| Job::Part)
+        });
+        queued.ok()?;
+        self.is_complete(1, None);
+        let slot = self.ring.pending.pop_front()?.slot;
+        self.loss.is_none().then(|| self.ring.report(slot))
     }
 
     /// Takes the report of a launch that was to commit. `has_outputs` if the launch sent them along.
     pub(super) fn absorb_commit(
         &mut self,
-        slot: Option<RingSlot>,
+        slot: RingSlot,
         pace: &Pace,
         has_outputs: bool,
         state: &mut State,
     ) -> Result<(), Breach> {
-        let (slot, report) = self.absorb(slot, state)?;
+        self.history_is_stale = true;
+        let report = self.absorb(slot, state)?;
+        state.clamps += u64::from(report.output_clamps);
         if has_outputs {
             state.pending.copy_from_slice(self.ring.outputs(slot, 0..state.pending.len()));
         }
@@ -169,18 +149,19 @@ impl Executor {
         Ok(())
     }
 
+    pub(super) fn has_segments(&self) -> bool {
+        self.machine.program.layout.segments.iter().any(|it| !it.is_empty())
+    }
+
     /// Takes a complete launch's report into the host's state, and returns it, or else its breach.
-    fn absorb(&mut self, slot: Option<RingSlot>, state: &mut State) -> Result<(RingSlot, Report), Breach> {
+    pub(super) fn absorb(&mut self, slot: RingSlot, state: &mut State) -> Result<Report, Breach> {
         self.lost().map_or(Ok(()), Err)?;
-        let slot = slot.expect("only a lost device runs nothing");
         let report = self.ring.report(slot);
-        (state.clamps, state.has_accepted) = (state.clamps + u64::from(report.clamps), report.has_accepted != 0);
-        self.history_is_stale = true;
-        self.segments_changed =
-            report.has_computed != 0 && self.machine.program.layout.segments.iter().any(|it| !it.is_empty());
+        (state.clamps, state.has_accepted) = (state.clamps + u64::from(report.input_clamps), report.has_accepted != 0);
+        self.segments_changed = report.has_computed != 0 && self.has_segments();
 
         if report.is_good != 0 {
-            return Ok((slot, report));
+            return Ok(report);
         }
         // A fault that stands has no cause here, and the host knows it.
         let cause = Cause::from_code(report.cause as i32).unwrap_or(Cause::Tripped);

@@ -30,7 +30,49 @@ mod field {
     pub const ITEM_BOUNDS: usize = 264;
     pub const ITEM_SIZES: usize = 288;
     pub const EDGE_LENGTH: usize = 320;
-    pub const END: usize = 328;
+
+    /// Every field that is an address.
+    pub const POINTERS: [usize; 13] = [
+        VERTICES,
+        VELOCITIES,
+        INDICES,
+        TRIANGLE_BOUNDS,
+        TRIANGLE_BOUNDS + 8,
+        WINDING,
+        NODES,
+        NODES + 8,
+        PARENTS,
+        ORDER,
+        ROOT,
+        ITEM_BOUNDS,
+        ITEM_BOUNDS + 8,
+    ];
+}
+
+pub(crate) const DESCRIPTOR_BYTES: usize = 328;
+
+/// What a kernel is given of a mesh, with the addresses of kernels on the CPU.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Descriptor {
+    /// Its own address.
+    pub id: u64,
+    bytes: [u8; DESCRIPTOR_BYTES],
+}
+
+impl Descriptor {
+    /// Its bytes, for a segment whose memory and whose meshes start at these addresses.
+    pub fn relocated(mut self, memory: u64, meshes: u64) -> [u8; DESCRIPTOR_BYTES] {
+        for at in field::POINTERS {
+            let word = self.bytes[at..].first_chunk_mut().expect("it is a field");
+            let address = match u64::from_le_bytes(*word) {
+                0 => 0,
+                address @ GLOBAL_BASE.. => memory + (address - GLOBAL_BASE),
+                address => meshes + (address - MESH_BASE),
+            };
+            *word = address.to_le_bytes();
+        }
+        self.bytes
+    }
 }
 
 /// A mesh as a capture's metadata has it.
@@ -86,6 +128,7 @@ pub(super) struct Meshes {
     pub memory: Vec<u8>,
     /// Where each one's descriptor lies, by the id that it had when it was captured.
     pub descriptors: HashMap<u64, usize>,
+    pub listed: Vec<Descriptor>,
 }
 
 impl Meshes {
@@ -119,7 +162,7 @@ impl Meshes {
             "the segment's meshes would take over {} MiB; use fewer triangles",
             MAX_MESH_BYTES >> 20
         );
-        let mut descriptor = [0; field::END];
+        let mut descriptor = [0; DESCRIPTOR_BYTES];
         let mut set = |at: usize, bytes: &[u8]| descriptor[at..][..bytes.len()].copy_from_slice(bytes);
         let mut contents = Vec::new();
         let arrays =
@@ -155,7 +198,9 @@ impl Meshes {
         let length = |a: Point, b: Point| (0..3).map(|axis| f64::from(a[axis] - b[axis]).powi(2)).sum::<f64>().sqrt();
         let edges: f64 = corners.iter().map(|&[a, b, c]| length(a, b) + length(b, c) + length(c, a)).sum();
         set(field::EDGE_LENGTH, &((edges / (3 * triangles.max(1)) as f64) as f32).to_le_bytes());
-        Ok((self.store(&descriptor) - MESH_BASE) as usize)
+        let id = self.store(&descriptor);
+        self.listed.push(Descriptor { id, bytes: descriptor });
+        Ok((id - MESH_BASE) as usize)
     }
 
     /// Where the regions hold ids of these meshes: each place in the segment's memory, and that mesh's descriptor.

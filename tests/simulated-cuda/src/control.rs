@@ -44,6 +44,24 @@ extern "C" fn simulated_launches() -> u64 {
     lock().launches
 }
 
+/// That of the stream on which a graph was last launched.
+#[unsafe(no_mangle)]
+extern "C" fn simulated_graph_priority() -> c_int {
+    lock().graph_priority
+}
+
+/// Stops all kernels and copies, as other work on a GPU may, or lets them go on.
+#[unsafe(no_mangle)]
+extern "C" fn simulated_stall(is_stalled: bool) {
+    lock().is_stalled = is_stalled;
+}
+
+/// Without it, the devices say what a Jetson Orin says.
+#[unsafe(no_mangle)]
+extern "C" fn simulated_concurrent_managed_access(has_it: bool) {
+    lock().shares_managed_memory = has_it;
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn simulated_live_objects() -> usize {
     lock().live_objects()

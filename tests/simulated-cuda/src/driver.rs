@@ -1,10 +1,11 @@
 //! The driver's state, and what every call goes through: counting, injected errors and contexts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::CUresult::{self, *};
+use cudarc::driver::sys::CUstreamCaptureMode;
 
 use crate::graphs::{Graph, Node};
 use crate::kernels::{Function, Kernels, Module};
@@ -45,12 +46,18 @@ pub struct Driver {
     /// How many calls still succeed before one fails, and with what.
     pub injection: Option<(u64, CUresult)>,
     pub launches: u64,
+    /// That of the stream on which a graph was last launched.
+    pub graph_priority: i32,
+    /// While it is set, no kernel or copy runs.
+    pub is_stalled: bool,
+    pub shares_managed_memory: bool,
     last_handle: Handle,
 }
 
 thread_local! {
     /// The devices whose contexts this thread has pushed.
     pub static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) };
+    pub static MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL) };
 }
 
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
@@ -62,7 +69,7 @@ static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
         contexts: Default::default(),
         kernels: Kernels::default(),
         memory,
-        streams: (0..DEVICES).map(|device| (Driver::default_stream(device), Stream::new(device, true))).collect(),
+        streams: (0..DEVICES).map(|device| (Driver::default_stream(device), Stream::new(device, true, 0))).collect(),
         events: HashMap::new(),
         modules: HashMap::new(),
         functions: HashMap::new(),
@@ -72,6 +79,9 @@ static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
         calls: BTreeMap::new(),
         injection: None,
         launches: 0,
+        graph_priority: 0,
+        is_stalled: false,
+        shares_managed_memory: true,
         last_handle: 0x1000,
     };
     driver.seed(setting("SIMULATED_CUDA_SEED").unwrap_or(0));
@@ -89,6 +99,8 @@ pub enum Effect {
     Fails,
     /// It does its work and then reports the error, as a release or a wait does when earlier work has failed.
     Reports,
+    /// It cannot fail, and leaves the error to the next call.
+    Passes,
 }
 
 /// Runs a call. A wait that only the host can end yields `NOT_READY` from `body`, and is tried again if it `blocks`.
@@ -100,8 +112,9 @@ pub fn call(
 ) -> CUresult {
     let mut driver = lock();
     *driver.calls.entry(name).or_default() += 1;
-    let injected = driver.injection.take_if(|(calls, _)| *calls == 0).map(|(_, code)| code);
-    driver.injection.iter_mut().for_each(|(calls, _)| *calls -= 1);
+    let counts = effect != Effect::Passes;
+    let injected = driver.injection.take_if(|(calls, _)| counts && *calls == 0).map(|(_, code)| code);
+    driver.injection.iter_mut().for_each(|(calls, _)| *calls -= u64::from(counts));
     if let (Some(code), Effect::Fails) = (injected, effect) {
         return code;
     }

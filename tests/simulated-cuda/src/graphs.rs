@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::thread::ThreadId;
 
 use cudarc::driver::sys::CUresult::*;
+use cudarc::driver::sys::CUstreamCaptureMode::{self, *};
 
-use crate::driver::{Driver, Handle, Outcome, require};
+use crate::driver::{Driver, Handle, MODE, Outcome, require};
 use crate::kernels::Launch;
+use crate::streams::Stream;
 
 #[derive(Clone)]
 pub enum Node {
@@ -45,33 +47,38 @@ pub struct Graph {
 
 pub struct Capture {
     pub graph: Handle,
-    /// What the next node follows. The program borrows it.
-    pub tail: Vec<Handle>,
-    pub is_invalidated: bool,
-    /// `None` for the relaxed mode.
-    thread: Option<ThreadId>,
+    /// What the next node follows.
+    tail: Vec<Handle>,
+    is_invalidated: bool,
+    mode: CUstreamCaptureMode,
+    thread: ThreadId,
 }
 
 impl Driver {
-    pub fn begin_capture(&mut self, stream: Handle, into: Option<Handle>, is_relaxed: bool) -> Outcome {
+    pub fn new_graph(&mut self) -> Handle {
+        let graph = self.new_handle();
+        self.graphs.insert(graph, Graph::default());
+        graph
+    }
+
+    pub fn begin_capture(&mut self, stream: Handle, mode: CUstreamCaptureMode) -> Outcome {
         require(stream > 2, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)?;
         let stream = self.own_stream(stream)?;
         require(self.streams[&stream].capture.is_none(), CUDA_ERROR_ILLEGAL_STATE)?;
-        require(into.is_none_or(|graph| self.graphs.contains_key(&graph)), CUDA_ERROR_INVALID_VALUE)?;
-        let graph = into.unwrap_or_else(|| self.new_handle());
-        self.graphs.entry(graph).or_default();
-        let thread = (!is_relaxed).then(|| std::thread::current().id());
-        self.stream_mut(stream).capture = Some(Capture { graph, tail: Vec::new(), is_invalidated: false, thread });
+        let (graph, thread) = (self.new_graph(), std::thread::current().id());
+        self.stream_mut(stream).capture =
+            Some(Capture { graph, tail: Vec::new(), is_invalidated: false, mode, thread });
         Ok(())
     }
 
     pub fn end_capture(&mut self, stream: Handle) -> Outcome<Handle> {
         let stream = self.resolve(stream)?;
         let capture = self.stream_mut(stream).capture.take().ok_or(CUDA_ERROR_ILLEGAL_STATE)?;
-        let is_same_thread = capture.thread.is_none_or(|thread| thread == std::thread::current().id());
+        let is_same_thread =
+            capture.mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture.thread == std::thread::current().id();
         let outcome = require(is_same_thread, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD)
             .and(require(!capture.is_invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED));
-        if outcome.is_err() && !self.graphs[&capture.graph].is_body {
+        if outcome.is_err() {
             self.discard(capture.graph);
         }
         outcome.map(|()| capture.graph)
@@ -84,11 +91,21 @@ impl Driver {
         Err(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    /// For a call that a thread must not make while it captures: one that allocates, frees or waits.
+    /// For a call that allocates, frees, polls or waits. The thread's mode says which captures forbid that.
     pub fn forbid_while_capturing(&mut self) -> Outcome {
-        let captures = self.streams.values_mut().filter_map(|stream| stream.capture.as_mut());
-        let own = captures.filter(|capture| capture.thread == Some(std::thread::current().id()));
-        require(own.map(|capture| capture.is_invalidated = true).count() == 0, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+        self.spoil_captures(|_, capture| match (MODE.get(), capture.mode) {
+            (CU_STREAM_CAPTURE_MODE_RELAXED, _) | (_, CU_STREAM_CAPTURE_MODE_RELAXED) => false,
+            (CU_STREAM_CAPTURE_MODE_GLOBAL, CU_STREAM_CAPTURE_MODE_GLOBAL) => true,
+            _ => capture.thread == std::thread::current().id(),
+        })
+    }
+
+    /// Fails if `conflicts` holds for any capture, given its device.
+    pub fn spoil_captures(&mut self, conflicts: impl Fn(usize, &Capture) -> bool) -> Outcome {
+        let spoiled = self.streams.values_mut().filter_map(|Stream { device, capture, .. }| {
+            capture.as_mut().filter(|capture| conflicts(*device, capture))
+        });
+        require(spoiled.map(|it| it.is_invalidated = true).count() == 0, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
     }
 
     pub fn capture(&mut self, stream: Handle, node: Node) -> Outcome {
@@ -99,7 +116,7 @@ impl Driver {
         Ok(())
     }
 
-    fn add_node(&mut self, graph: Handle, follows: &[Handle], node: Node) -> Outcome<Handle> {
+    pub fn add_node(&mut self, graph: Handle, follows: &[Handle], node: Node) -> Outcome<Handle> {
         let handle = self.new_handle();
         let nodes = &mut self.graphs.get_mut(&graph).ok_or(CUDA_ERROR_INVALID_VALUE)?.nodes;
         require(follows == nodes.last().map(|last| last.0).as_slice(), CUDA_ERROR_NOT_SUPPORTED)?;
@@ -163,6 +180,15 @@ impl Driver {
                 self.discard(body);
             }
         }
+    }
+
+    /// Does ahead of time what the first launch of these nodes would.
+    pub fn upload(&mut self, nodes: &[Node]) -> Outcome {
+        nodes.iter().try_for_each(|node| match node {
+            Node::Launch(launch) => self.compile(launch),
+            Node::Conditional { body: Body::Instantiated(body), .. } => self.upload(body),
+            _ => Ok(()),
+        })
     }
 
     /// Returns the nodes that must run next.

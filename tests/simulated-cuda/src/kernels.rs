@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUresult::{self, *};
 
 use crate::driver::{Driver, Handle, Outcome, require};
+use crate::graphs::Node;
 use crate::memory;
 use crate::ptx::{self, Compiler, Kernel, ParsedKernel};
 
@@ -192,12 +193,8 @@ impl Driver {
         })
     }
 
-    pub fn run_kernel(&mut self, launch: &Launch) -> Outcome {
-        require(self.modules.contains_key(&launch.module), CUDA_ERROR_ILLEGAL_INSTRUCTION)?;
-        self.launches += 1;
-        let Kernels { compiled, scratch, .. } = &mut self.kernels;
-        let key = (Arc::as_ptr(&launch.program) as usize, launch.block, launch.shared_bytes);
-        if let Entry::Vacant(place) = compiled.entry(key) {
+    pub fn compile(&mut self, launch: &Launch) -> Outcome {
+        if let Entry::Vacant(place) = self.kernels.compiled.entry(launch.key()) {
             let one_block = ptx::Launch {
                 grid: [1; 3],
                 block: launch.block,
@@ -207,11 +204,19 @@ impl Driver {
                 arguments: None,
                 meshes: Default::default(),
             };
-            let kernel =
-                Compiler::new(ptx::Vectors::Baseline).compile(&launch.program, &one_block, ptx::Way::Threads, None);
+            let compile = |way| Compiler::new(ptx::Vectors::Baseline).compile(&launch.program, &one_block, way, None);
+            let kernel = compile(ptx::Way::Threads).or_else(|_too_large| compile(ptx::Way::Lanes));
             place.insert(kernel.map_err(|error| complain(&error, CUDA_ERROR_LAUNCH_FAILED))?);
         }
-        let (kernel, [x, y, z], mut budget) = (&compiled[&key], launch.grid.map(u64::from), LOOP_BUDGET);
+        Ok(())
+    }
+
+    pub fn run_kernel(&mut self, launch: &Launch) -> Outcome {
+        require(self.modules.contains_key(&launch.module), CUDA_ERROR_ILLEGAL_INSTRUCTION)?;
+        self.launches += 1;
+        self.compile(launch)?;
+        let Kernels { compiled, scratch, .. } = &mut self.kernels;
+        let (kernel, [x, y, z], mut budget) = (&compiled[&launch.key()], launch.grid.map(u64::from), LOOP_BUDGET);
         scratch.resize(scratch.len().max(kernel.scratch_bytes().div_ceil(16)), 0);
         // Blocks may run in any order, so this is not the obvious one.
         let first = self.random.as_mut().map_or(0, |random| random.u64(..x * y * z));
@@ -231,13 +236,24 @@ impl Driver {
 }
 
 impl Launch {
-    pub fn parameters(&self) -> Vec<std::ops::Range<usize>> {
-        self.program.parameters().into()
+    fn key(&self) -> (usize, [u32; 3], u32) {
+        (Arc::as_ptr(&self.program) as usize, self.block, self.shared_bytes)
+    }
+
+    /// # Safety
+    /// There is an argument of the right size for each parameter.
+    pub unsafe fn with_arguments(mut self, arguments: *mut *mut std::ffi::c_void) -> Node {
+        for (nth, place) in self.program.parameters().iter().enumerate() {
+            // SAFETY: passed on from the caller.
+            let bytes = unsafe { std::slice::from_raw_parts((*arguments.add(nth)).cast(), place.len()) };
+            self.arguments[place.clone()].copy_from_slice(bytes);
+        }
+        Node::Launch(Arc::new(self))
     }
 }
 
 /// A code has no room for the reason, which whoever debugs a test wants.
-fn complain(reason: &dyn std::fmt::Display, code: CUresult) -> CUresult {
+pub fn complain(reason: &dyn std::fmt::Display, code: CUresult) -> CUresult {
     eprintln!("simulated CUDA driver: {reason}");
     code
 }

@@ -15,7 +15,7 @@ pub const BYTES: usize = 64 << 30;
 /// What one device holds.
 pub const CAPACITY: usize = 4 << 30;
 /// A multiple of every page size.
-const GRANULE: usize = 64 << 10;
+pub const GRANULE: usize = 64 << 10;
 /// The bytes after an allocation that are watched for stray writes.
 const MARGIN: usize = 256;
 /// How much freed memory stays poisoned and watched.
@@ -34,6 +34,8 @@ pub enum Kind {
 pub struct Allocation {
     pub start: u64,
     pub bytes: usize,
+    /// The addresses that belong to it. They are more than its bytes if it was mapped into a reservation.
+    pub reserved: usize,
     pub kind: Kind,
     pub device: usize,
 }
@@ -44,6 +46,8 @@ pub struct Memory {
     contents: &'static mut [u8],
     used: usize,
     pub allocations: BTreeMap<u64, Allocation>,
+    /// The start and size of each range that a program has reserved.
+    pub reservations: BTreeMap<u64, usize>,
     quarantine: VecDeque<Range<usize>>,
     quarantined_bytes: usize,
     stray_writes: usize,
@@ -72,6 +76,7 @@ impl Memory {
             contents,
             used: GRANULE,
             allocations: BTreeMap::new(),
+            reservations: BTreeMap::new(),
             quarantine: VecDeque::new(),
             quarantined_bytes: 0,
             stray_writes: 0,
@@ -86,8 +91,8 @@ impl Memory {
         &mut self.contents[(address - self.base) as usize..][..bytes]
     }
 
-    pub fn word(&mut self, address: u64) -> u32 {
-        bytemuck::pod_read_unaligned(self.bytes(address, 4))
+    pub fn word(&self, address: u64) -> u32 {
+        bytemuck::pod_read_unaligned(&self.contents[(address - self.base) as usize..][..4])
     }
 
     /// Addresses that are no allocation.
@@ -111,10 +116,17 @@ impl Memory {
         let (garbage, margin) = self.bytes(start, bytes + MARGIN).split_at_mut(bytes);
         fastrand::Rng::with_seed(bytes as u64).fill(garbage);
         margin.fill(POISON);
-        let allocation = Allocation { start, bytes, kind, device };
+        let allocation = Allocation { start, bytes, reserved: bytes, kind, device };
         self.protect(allocation, libc::PROT_READ | libc::PROT_WRITE);
         self.allocations.insert(start, allocation);
         Ok(start)
+    }
+
+    /// Puts device memory behind the start of a reservation, which is as much as is simulated.
+    pub fn map(&mut self, start: u64, bytes: usize, device: usize) -> Outcome {
+        let reserved = *self.reservations.get(&start).filter(|&&all| bytes <= all).ok_or(CUDA_ERROR_INVALID_VALUE)?;
+        self.allocations.insert(start, Allocation { start, bytes, reserved, kind: Kind::Device, device });
+        Ok(())
     }
 
     /// It waits for nothing: the documentation only says that the real one may.

@@ -8,6 +8,7 @@ use cudarc::driver::sys::CUresult::*;
 
 use crate::driver::{Driver, Handle, Outcome, require};
 use crate::graphs::{Capture, Node};
+use crate::kernels::complain;
 
 /// A point in a stream, and when the stream reached it.
 #[derive(Clone)]
@@ -37,14 +38,15 @@ pub struct Stream {
     pub device: usize,
     /// Whether it and the default stream wait for each other.
     is_blocking: bool,
+    pub priority: i32,
     pub is_destroyed: bool,
     pub capture: Option<Capture>,
     queue: VecDeque<Work>,
 }
 
 impl Stream {
-    pub fn new(device: usize, is_blocking: bool) -> Self {
-        Self { device, is_blocking, is_destroyed: false, capture: None, queue: VecDeque::new() }
+    pub fn new(device: usize, is_blocking: bool, priority: i32) -> Self {
+        Self { device, is_blocking, priority, is_destroyed: false, capture: None, queue: VecDeque::new() }
     }
 }
 
@@ -131,6 +133,17 @@ impl Driver {
         self.reach(&mark)
     }
 
+    /// For a call that the real driver may make wait for the whole device. It would never return while a stream waits
+    /// for the host.
+    pub fn forbid_while_held(&mut self) -> Outcome {
+        let mut queued = self.streams.values().flat_map(|stream| &stream.queue);
+        match queued.any(|work| matches!(*work, Work::WaitForWord(address, value) if self.memory.word(address) < value))
+        {
+            true => Err(complain(&"this call may hang while a stream waits for the host", CUDA_ERROR_NOT_PERMITTED)),
+            false => Ok(()),
+        }
+    }
+
     /// Runs the next piece of work that stands before a mark.
     fn run_towards(&mut self, mark: &Mark) -> bool {
         let mut stream = mark.stream;
@@ -157,6 +170,7 @@ impl Driver {
         let can_run = |work: &mut Work| match work {
             Work::Wait(mark) => mark.reached.get().is_some(),
             Work::WaitForWord(address, value) => is_faulted || self.memory.word(*address) >= *value,
+            Work::Node(_) => !self.is_stalled,
             _ => true,
         };
         match queue.pop_front_if(can_run) {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler, Threads};
 use crate::error::{Message, Result};
 use crate::graph::ops::{Attention, Filter, Interpolation, Pool};
-use crate::graph::{Dataflow, Graph, Unary, Value, Window};
+use crate::graph::{Dataflow, Graph, Layers, Unary, Value, Window};
 use crate::plan::{Plan, Step};
 use crate::tensor::DType;
 
@@ -109,8 +109,8 @@ fn compute(flow: Dataflow, inputs: &[Vec<f32>], isa: Isa, count: usize) -> Vec<u
 
 /// At least half of the cases must come to a layer, or to a product with weights.
 fn agree(cases: u64, build: impl Fn(&mut Builder) -> Result<Value>) {
-    let flow = |seed: u64, keeps_layers: bool| {
-        let graph = Graph::new(|flow| Ok(compute(flow, &[], Isa::PORTABLE, 1).into()), 0).keeping_layers(keeps_layers);
+    let flow = |seed: u64, layers: Layers| {
+        let graph = Graph::new(|flow| Ok(compute(flow, &[], Isa::PORTABLE, 1).into()), 0).keeping(layers);
         let mut builder = Builder { graph, random: Rng::with_seed(seed), inputs: Vec::new() };
         let outputs = vec![build(&mut builder).unwrap().span().unwrap()];
         let (inputs, numbers): (_, Vec<_>) =
@@ -119,12 +119,12 @@ fn agree(cases: u64, build: impl Fn(&mut Builder) -> Result<Value>) {
     };
     let mut with_layers = 0;
     for seed in 0..cases {
-        let (lowered, inputs) = flow(seed, false);
+        let (lowered, inputs) = flow(seed, Layers::None);
         let wanted: Vec<f32> = bytemuck::pod_collect_to_vec(&compute(lowered, &inputs, Isa::widest(), 1));
-        let steps = Plan::new(flow(seed, true).0, Default::default()).unwrap().steps;
+        let steps = Plan::new(flow(seed, Layers::All).0, Default::default()).unwrap().steps;
         with_layers += u64::from(steps.iter().any(|step| matches!(step, Step::Layer { .. } | Step::Product { .. })));
         for isa in Isa::available() {
-            let got = compute(flow(seed, true).0, &inputs, isa, 1);
+            let got = compute(flow(seed, Layers::All).0, &inputs, isa, 1);
             for (index, (got, want)) in bytemuck::pod_collect_to_vec::<u8, f32>(&got).iter().zip(&wanted).enumerate() {
                 assert!(
                     (got - want).abs() <= 2e-5 * (1.0 + want.abs()),
@@ -132,7 +132,7 @@ fn agree(cases: u64, build: impl Fn(&mut Builder) -> Result<Value>) {
                 );
             }
             assert!(
-                isa != Isa::widest() || got == compute(flow(seed, true).0, &inputs, isa, 3),
+                isa != Isa::widest() || got == compute(flow(seed, Layers::All).0, &inputs, isa, 3),
                 "seed {seed} on three threads"
             );
         }

@@ -75,6 +75,7 @@ impl SegmentCompiler {
             Ok(match *operation {
                 Operation::Launch(ref launch) => self
                     .launch(launch, segment)
+                    .and_then(|(step, judgement)| judgement.map(|()| step))
                     .at(format_args!("kernel '{}' of module '{}'", launch.name, launch.module.name))?,
                 Operation::Array(ref operation) => Step::Array(operation.clone()),
                 Operation::If { condition, ref then, ref otherwise } => {
@@ -94,7 +95,21 @@ impl SegmentCompiler {
         operations.iter().map(step).collect()
     }
 
-    fn launch(&mut self, launch: &warp::Launch, segment: &Segment) -> Result<Step> {
+    /// For a backend that runs the PTX itself. A kernel that only it can run is not judged.
+    pub fn refuse_handles(segment: &Segment) -> Result<()> {
+        let mut compiler = Self { way: Some(Way::Lanes), ..Self::new(None) };
+        for operation in warp::flatten(&segment.operations) {
+            if let Operation::Launch(launch) = operation
+                && let Ok((_, judgement)) = compiler.launch(launch, segment)
+            {
+                judgement.at(format_args!("kernel '{}' of module '{}'", launch.name, launch.module.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The inner result says whether it is given the id of something that is not in the export.
+    fn launch(&mut self, launch: &warp::Launch, segment: &Segment) -> Result<(Step, Result<()>)> {
         let start = Instant::now();
         let same = |module: &ParsedModule| {
             Arc::ptr_eq(&module.source, &launch.module) || module.source.ptx == launch.module.ptx
@@ -112,7 +127,7 @@ impl SegmentCompiler {
             }
         };
 
-        let arguments = program.pack(&launch.arguments(GLOBAL_BASE))?;
+        let arguments = program.pack(&launch.arguments(GLOBAL_BASE, |id| id))?;
         let mut fixed = ptx::Launch {
             grid: launch.grid,
             block: [launch.block_dim, 1, 1],
@@ -139,20 +154,16 @@ impl SegmentCompiler {
                 entry.insert(Arc::new(kernel)).clone()
             }
         };
-        refuse_handles(&kernel, program, &arguments, segment)?;
+        let judgement = judge_arguments(&kernel, program, &arguments, segment);
         module.time += start.elapsed();
-        Ok(Step::Launch {
-            name: launch.name.clone(),
-            kernel,
-            arguments,
-            cost: launch.threads.saturating_mul(program.thread_cost()),
-        })
+        let cost = launch.threads.saturating_mul(program.thread_cost());
+        Ok((Step::Launch { name: launch.name.clone(), kernel, arguments, cost }, judgement))
     }
 }
 
 /// A kernel takes the id of a mesh or the like as a plain `uint64`, so the capture does not mark it. But the id is a
 /// pointer of the process that made the capture, and shows when the kernel reads through it.
-fn refuse_handles(kernel: &Kernel, program: &ParsedKernel, arguments: &[u8], segment: &Segment) -> Result<()> {
+fn judge_arguments(kernel: &Kernel, program: &ParsedKernel, arguments: &[u8], segment: &Segment) -> Result<()> {
     const HOST_ADDRESSES: std::ops::Range<u64> = 1 << 32..1 << 57;
     const LARGEST_DESCRIPTOR: u64 = 1 << 12;
     for (index, parameter) in program.parameters().iter().enumerate() {

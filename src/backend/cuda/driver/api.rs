@@ -94,8 +94,15 @@ impl From<DriverError> for Error {
 
 type ErrorText = Option<unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int>;
 
+/// `cudarc`'s function of the first of these names.
+macro_rules! declared {
+    ($name:ident $($_other:ident)?) => {
+        sys::$name
+    };
+}
+
 macro_rules! functions {
-    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
+    ($($(#[like($like:ident)])? fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
         pub(crate) struct Api {
             pub path: PathBuf,
             error_name: ErrorText,
@@ -103,7 +110,7 @@ macro_rules! functions {
             $($name: Option<unsafe extern "C" fn($($type),*) -> c_int>,)*
         }
 
-        $(const _: unsafe fn($($type),*) -> CUresult = sys::$name;)*
+        $(const _: unsafe fn($($type),*) -> CUresult = declared!($($like)? $name);)*
 
         impl Api {
             /// # Safety
@@ -148,6 +155,8 @@ functions!(
     fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     fn cuCtxPushCurrent_v2(context: CUcontext);
     fn cuCtxPopCurrent_v2(context: *mut CUcontext);
+    fn cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
 
     fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     fn cuMemFree_v2(address: CUdeviceptr);
@@ -164,7 +173,7 @@ functions!(
         pointer: CUdeviceptr,
     );
 
-    fn cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
     fn cuStreamDestroy_v2(stream: CUstream);
     fn cuStreamSynchronize(stream: CUstream);
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
@@ -199,31 +208,23 @@ functions!(
         extra: *mut *mut c_void,
     );
 
-    fn cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
-    fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    fn cuGraphCreate(graph: *mut CUgraph, flags: c_uint);
+    // CUDA 11 has only this first version, which reads the start of the second's parameters.
+    #[like(cuGraphAddKernelNode_v2)]
+    fn cuGraphAddKernelNode(
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
+        count: usize,
+        parameters: *const CUDA_KERNEL_NODE_PARAMS,
+    );
     fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    fn cuGraphUpload(executable: CUgraphExec, stream: CUstream);
     fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
     fn cuGraphExecDestroy(executable: CUgraphExec);
     fn cuGraphDestroy(graph: CUgraph);
 
     // Only conditional nodes need the rest.
-    fn cuStreamGetCaptureInfo_v2(
-        stream: CUstream,
-        status: *mut CUstreamCaptureStatus,
-        id: *mut u64,
-        graph: *mut CUgraph,
-        dependencies: *mut *const CUgraphNode,
-        count: *mut usize,
-    );
-    fn cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *mut CUgraphNode, count: usize, flags: c_uint);
-    fn cuStreamBeginCaptureToGraph(
-        stream: CUstream,
-        graph: CUgraph,
-        dependencies: *const CUgraphNode,
-        edges: *const CUgraphEdgeData,
-        count: usize,
-        mode: CUstreamCaptureMode,
-    );
     fn cuGraphConditionalHandleCreate(
         handle: *mut CUgraphConditionalHandle,
         graph: CUgraph,

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUcontext;
+use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
 
 use super::api::Api;
 use super::probe::DeviceInfo;
@@ -23,9 +23,12 @@ unsafe impl Send for Context {}
 // SAFETY: likewise.
 unsafe impl Sync for Context {}
 
-/// Keeps a context current on this thread, and then restores the one before it.
+/// Keeps a context current on this thread, and its capture mode relaxed. It then restores both.
+///
+/// In the default mode a wait or an allocation fails while any thread captures a graph, and spoils that capture.
 pub(super) struct Current<'a> {
     pub api: &'static Api,
+    earlier_mode: CUstreamCaptureMode,
     context: PhantomData<(&'a Context, CUcontext)>,
 }
 
@@ -58,9 +61,13 @@ impl Context {
     }
 
     pub(super) fn enter(&self) -> Call<Current<'_>> {
-        // SAFETY: the context is retained.
-        unsafe { self.driver.api.cuCtxPushCurrent_v2(self.raw) }?;
-        Ok(Current { api: self.driver.api, context: PhantomData })
+        let (api, mut mode) = (self.driver.api, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the context is retained. The exchange fails only if the driver has shut down, as the next call says.
+        unsafe {
+            api.cuCtxPushCurrent_v2(self.raw)?;
+            let _ = api.cuThreadExchangeStreamCaptureMode(&mut mode);
+        }
+        Ok(Current { api, earlier_mode: mode, context: PhantomData })
     }
 
     /// Releases something of this context. A failure can only repeat an earlier one, so it is not reported.
@@ -74,8 +81,11 @@ impl Context {
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
-        // SAFETY: it undoes this guard's push, on the same thread.
-        let _ = fetch(null_mut(), |popped| unsafe { self.api.cuCtxPopCurrent_v2(popped) });
+        // SAFETY: it undoes what made this guard, on the same thread.
+        unsafe {
+            let _ = self.api.cuThreadExchangeStreamCaptureMode(&mut self.earlier_mode);
+            let _ = fetch(null_mut(), |popped| self.api.cuCtxPopCurrent_v2(popped));
+        }
     }
 }
 

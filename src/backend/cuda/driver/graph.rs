@@ -1,14 +1,11 @@
-//! Captures a stream's work as a graph, conditional nodes included.
+//! Graphs, built node by node. A stream capture would be spoiled whenever another thread synchronised the device.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::*;
 
-use super::{Call, Context, Queue, Stream, fetch};
-
-/// Other threads of the program may go on using CUDA as they like during a capture.
-const MODE: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+use super::{Call, Context, Function, Queue, Shape, fetch};
 
 /// A graph that is ready to launch.
 pub(crate) struct Graph {
@@ -18,6 +15,13 @@ pub(crate) struct Graph {
 
 // SAFETY: a graph may be used from any thread, by one at a time.
 unsafe impl Send for Graph {}
+
+/// A graph, or a conditional node's body, while it is built. Each node follows the one before.
+pub(crate) struct Chain<'a> {
+    queue: &'a Queue<'a>,
+    graph: CUgraph,
+    last: Option<CUgraphNode>,
+}
 
 /// The value that decides a conditional node. A kernel sets it.
 #[derive(Clone, Copy)]
@@ -31,21 +35,17 @@ impl Drop for Graph {
 }
 
 impl Queue<'_> {
-    /// Captures what `enqueue` queues, which may only be launches and conditional nodes.
-    pub fn capture(&self, enqueue: impl FnOnce() -> Call<()>) -> Call<Graph> {
-        let (api, stream, mut graph) = (self.current.api, self.stream.raw, null_mut());
-        // SAFETY: the capture is ended whatever happens in it, and its graph is destroyed once.
+    /// The graph is also uploaded, which its first launch would otherwise have to do.
+    pub fn graph(&self, build: impl FnOnce(&mut Chain<'_>) -> Call<()>) -> Call<Graph> {
+        let api = self.current.api;
+        // SAFETY: the context is current, and each graph is destroyed once.
         unsafe {
-            api.cuStreamBeginCapture_v2(stream, MODE)?;
-            let captured = enqueue();
-            let ended = api.cuStreamEndCapture(stream, &mut graph);
-            let ready = captured
-                .and(ended)
+            let graph = fetch(null_mut(), |graph| api.cuGraphCreate(graph, 0))?;
+            let ready = build(&mut Chain { queue: self, graph, last: None })
                 .and_then(|()| fetch(null_mut(), |ready| api.cuGraphInstantiateWithFlags(ready, graph, 0)));
-            if !graph.is_null() {
-                let _ = api.cuGraphDestroy(graph);
-            }
-            Ok(Graph { raw: ready?, context: self.stream.context.clone() })
+            let _ = api.cuGraphDestroy(graph);
+            let ready = Graph { raw: ready?, context: self.stream.context.clone() };
+            api.cuGraphUpload(ready.raw, self.stream.raw).map(|()| ready)
         }
     }
 
@@ -56,64 +56,66 @@ impl Queue<'_> {
         // SAFETY: passed on from the caller.
         unsafe { self.current.api.cuGraphLaunch(graph.raw, self.stream.raw) }
     }
+}
 
-    /// The graph that is being captured, and the nodes that the next one follows.
-    fn capture_point(&self) -> Call<(CUgraph, *const CUgraphNode, usize)> {
-        let (mut status, mut graph) = (CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null_mut());
-        let (mut nodes, mut count) = (null(), 0);
-        // SAFETY: each result has its place.
-        unsafe {
-            self.current.api.cuStreamGetCaptureInfo_v2(
-                self.stream.raw,
-                &mut status,
-                null_mut(),
-                &mut graph,
-                &mut nodes,
-                &mut count,
-            )
-        }?;
-        Ok((graph, nodes, count))
+impl Chain<'_> {
+    /// `add` gets a place for the new node, and the nodes that it follows.
+    fn push(&mut self, add: impl FnOnce(*mut CUgraphNode, *const CUgraphNode, usize) -> Call<()>) -> Call<()> {
+        let earlier = self.last.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        self.last = Some(fetch(null_mut(), |node| add(node, earlier, self.last.iter().len()))?);
+        Ok(())
     }
 
-    /// A value for one conditional node of the graph that is being captured.
+    /// # Safety
+    /// There is an argument of the right size for each parameter.
+    pub unsafe fn launch(&mut self, function: &Function, shape: Shape, arguments: &[*const u8]) -> Call<()> {
+        let (api, graph) = (self.queue.current.api, self.graph);
+        let parameters = CUDA_KERNEL_NODE_PARAMS {
+            func: function.raw,
+            gridDimX: shape.grid[0],
+            gridDimY: shape.grid[1],
+            gridDimZ: shape.grid[2],
+            blockDimX: shape.block,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: shape.shared_bytes,
+            kernelParams: arguments.as_ptr().cast_mut().cast(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        // SAFETY: passed on from the caller. The driver copies the arguments, and writes to none.
+        self.push(|node, earlier, count| unsafe { api.cuGraphAddKernelNode(node, graph, earlier, count, &parameters) })
+    }
+
+    /// A value for one conditional node of this chain.
     pub fn conditional(&self) -> Call<Conditional> {
-        let (graph, context) = (self.capture_point()?.0, self.stream.context.raw);
+        let (api, context) = (self.queue.current.api, self.queue.stream.context.raw);
         // SAFETY: the graph and the context are live.
-        fetch(0, |handle| unsafe { self.current.api.cuGraphConditionalHandleCreate(handle, graph, context, 0, 0) })
+        fetch(0, |handle| unsafe { api.cuGraphConditionalHandleCreate(handle, self.graph, context, 0, 0) })
             .map(Conditional)
     }
 
-    /// Adds a node that runs a body if, or while, a value holds. `inner` is an idle stream to capture the body on.
-    pub fn branch(
-        &self,
-        on: Conditional,
-        repeats: bool,
-        inner: &Stream,
-        body: impl FnOnce(&Queue<'_>) -> Call<()>,
-    ) -> Call<()> {
+    /// Adds a node that runs a body if, or while, a value holds. Returns that body, which is empty.
+    pub fn branch(&mut self, on: Conditional, repeats: bool) -> Call<Self> {
         use CUgraphConditionalNodeType::*;
-        let (api, inner, (graph, nodes, count)) = (self.current.api, inner.enter()?, self.capture_point()?);
-        let type_ = if repeats { CU_GRAPH_COND_TYPE_WHILE } else { CU_GRAPH_COND_TYPE_IF };
+        let (queue, graph) = (self.queue, self.graph);
         // SAFETY: the driver wants unused parameters zeroed, which is valid for each. It points `phGraph_out` at the
-        // node's one body, which the node owns. The inner capture is ended whatever happens in it.
+        // node's one body, which the node owns.
         unsafe {
             let mut parameters: CUgraphNodeParams = std::mem::zeroed();
             parameters.type_ = CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
             parameters.__bindgen_anon_1.conditional = CUDA_CONDITIONAL_NODE_PARAMS {
                 handle: on.0,
-                type_,
+                type_: if repeats { CU_GRAPH_COND_TYPE_WHILE } else { CU_GRAPH_COND_TYPE_IF },
                 size: 1,
                 phGraph_out: null_mut(),
-                ctx: self.stream.context.raw,
+                ctx: queue.stream.context.raw,
             };
-            let mut node = fetch(null_mut(), |node| api.cuGraphAddNode(node, graph, nodes, count, &mut parameters))?;
-            let replace = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
-            api.cuStreamUpdateCaptureDependencies(self.stream.raw, &mut node, 1, replace)?;
-
-            let mut body_graph = *parameters.__bindgen_anon_1.conditional.phGraph_out;
-            api.cuStreamBeginCaptureToGraph(inner.stream.raw, body_graph, null(), null(), 0, MODE)?;
-            let captured = body(&inner);
-            captured.and(api.cuStreamEndCapture(inner.stream.raw, &mut body_graph))
+            self.push(|node, earlier, count| {
+                queue.current.api.cuGraphAddNode(node, graph, earlier, count, &mut parameters)
+            })?;
+            Ok(Self { queue, graph: *parameters.__bindgen_anon_1.conditional.phGraph_out, last: None })
         }
     }
 }

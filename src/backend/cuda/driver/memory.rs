@@ -101,14 +101,28 @@ pub(crate) struct Allocation {
     pub kind: Memory,
     /// Where this context's kernels find the pointer's byte, if they can.
     pub address: Option<u64>,
-    /// How many bytes lie from the pointer on, if the driver says.
+    /// How many addresses are reserved from the pointer on, if the driver says. Not all need have memory behind them.
     pub bytes_left: Option<u64>,
 }
 
 impl Context {
+    fn attributes<const N: usize>(&self, pointer: u64, mut attributes: [CUpointer_attribute; N]) -> Call<[u64; N]> {
+        let mut values = [0u64; N];
+        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        let current = self.enter()?;
+        // SAFETY: no attribute that is asked for takes more than eight bytes, and shorter ones fill the low end.
+        unsafe { current.api.cuPointerGetAttributes(N as u32, attributes.as_mut_ptr(), places.as_mut_ptr(), pointer) }?;
+        Ok(values)
+    }
+
+    /// Whether there is device memory behind an address.
+    pub fn is_mapped(&self, pointer: u64) -> Call<bool> {
+        self.attributes(pointer, [CUpointer_attribute::CU_POINTER_ATTRIBUTE_MAPPED]).map(|[is_mapped]| is_mapped != 0)
+    }
+
     pub fn allocation_of(&self, pointer: u64) -> Call<Allocation> {
         use CUpointer_attribute::*;
-        let mut attributes = [
+        let attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
@@ -116,12 +130,7 @@ impl Context {
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
-        let mut values = [0u64; 6];
-        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
-        let current = self.enter()?;
-        // SAFETY: no attribute takes more than eight bytes, and shorter ones fill the low end.
-        unsafe { current.api.cuPointerGetAttributes(6, attributes.as_mut_ptr(), places.as_mut_ptr(), pointer) }?;
-        let [memory_type, is_managed, ordinal, address, start, bytes] = values;
+        let [memory_type, is_managed, ordinal, address, start, bytes] = self.attributes(pointer, attributes)?;
         let kind = match memory_type {
             _ if is_managed != 0 => Memory::Managed,
             _ if memory_type == CUmemorytype::CU_MEMORYTYPE_HOST as u64 => Memory::Pinned,

@@ -10,7 +10,7 @@ mod stream;
 
 pub(crate) use api::{Call, DriverError};
 pub(crate) use context::Context;
-pub(crate) use graph::{Conditional, Graph};
+pub(crate) use graph::{Chain, Conditional, Graph};
 pub(crate) use memory::{DeviceMemory, PinnedMemory};
 pub(crate) use module::{Function, Module, Shape};
 pub(crate) use probe::{Driver, Version, survey};

@@ -17,7 +17,7 @@ pub(crate) struct Module {
 /// A kernel, which keeps its module loaded.
 #[derive(Clone)]
 pub(crate) struct Function {
-    raw: CUfunction,
+    pub(super) raw: CUfunction,
     module: Arc<Module>,
 }
 

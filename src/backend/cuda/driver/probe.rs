@@ -34,6 +34,8 @@ pub(crate) struct DeviceInfo {
     pub name: String,
     pub compute_capability: Version,
     pub memory_bytes: usize,
+    /// Whether the host may touch managed memory while kernels run. On a Jetson Orin it may not.
+    pub shares_managed_memory: bool,
     pub(super) handle: CUdevice,
     pub(super) multiprocessors: u32,
 }
@@ -112,6 +114,7 @@ impl Driver {
                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
                 ),
                 memory_bytes: fetch(0, |bytes| api.cuDeviceTotalMem_v2(bytes, handle))?,
+                shares_managed_memory: attribute(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0,
                 multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 handle,
             })

@@ -11,7 +11,7 @@ use super::context::Current;
 use super::{Call, Context, DeviceMemory, fetch};
 use crate::backend::StreamOrder;
 
-/// It neither waits for CUDA's default stream nor holds it up. Dropping it waits for its work.
+/// It has the highest priority, and neither waits for CUDA's default stream nor holds it up. Dropping it waits for its work.
 pub(crate) struct Stream {
     pub(super) raw: CUstream,
     pub(super) context: Arc<Context>,
@@ -33,7 +33,10 @@ impl Stream {
     pub fn new(context: &Arc<Context>) -> Call<Self> {
         let (current, flags) = (context.enter()?, CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the context is current.
-        let raw = fetch(null_mut(), |stream| unsafe { current.api.cuStreamCreate(stream, flags) })?;
+        let raw = unsafe {
+            let priority = fetch(0, |greatest| current.api.cuCtxGetStreamPriorityRange(null_mut(), greatest))?;
+            fetch(null_mut(), |stream| current.api.cuStreamCreateWithPriority(stream, flags, priority))?
+        };
         Ok(Self { raw, context: context.clone() })
     }
 

@@ -18,3 +18,10 @@ __device__ inline void fail(Failure* failure, u32 label, u32 kind, i64 index = 0
     failure->index = index;
     failure->len = len;
 }
+
+// Where the threads of a block that share a result leave their parts of it.
+union Partials {
+    Bits numbers[BLOCK_THREADS];
+    float4 groups[BLOCK_THREADS];
+    f32 floats[4 * BLOCK_THREADS];
+};

@@ -2,9 +2,12 @@
 // with a barrier after each. A large step gets a launch of its own, with many blocks.
 
 #include "primitives.cuh"
+#include "products.cuh"
 #include "tick.cuh"
 
-extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Frame frame, const u64* words, u32 count) {
+// Told that two blocks to a multiprocessor will do, the assembler spends registers on keeping loads in flight.
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 2)
+    interpret(const Frame frame, const u64* words, u32 count) {
     __shared__ Step steps[STEPS_PER_LAUNCH];
     __shared__ Partials partials;
     for (u32 word = threadIdx.x; word < count * sizeof(Step) / sizeof(u64); word += BLOCK_THREADS) {
@@ -28,9 +31,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) interpret(const Fram
             if (body_of<Product>(step).dtype == DType::F32) single_product(frame, body_of<Product>(step), partials);
             else wide_product(frame, body_of<Product>(step));
             break;
+        case Kind::Convolve: convolve(frame, body_of<Product>(step)); break;
+        case Kind::SumSlices: sum_slices(frame, body_of<Product>(step)); break;
         case Kind::Gather: gather(frame, body_of<Indexed>(step), step.label); break;
         case Kind::Scatter: scatter(frame, body_of<Indexed>(step), step.label); break;
         case Kind::Begin: begin(frame, device); break;
+        case Kind::Feed: feed(device); break;
         case Kind::Sample: sample(device); break;
         case Kind::Admit: admit(device); break;
         case Kind::Backup: backup(body_of<Backup>(step)); break;

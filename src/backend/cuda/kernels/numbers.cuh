@@ -88,15 +88,18 @@ __device__ inline Bits widen(Bits bits, u32 dtype) {
 
 __device__ inline Bits narrow(Bits wide, u32 dtype) { return wide & ~0ull >> (64 - 8 * size_of(dtype)); }
 
+__device__ inline f32 from_f16(u16 bits) {
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
 __device__ __noinline__ f64 to_f64(Bits bits, u32 dtype) {
     if (dtype == DType::F32) return as_f32(bits);
     if (dtype == DType::F64) return as_f64(bits);
     if (dtype == DType::BF16) return as_f32(bits << 16);
     if (dtype == DType::U64) return f64(bits);
-    if (dtype != DType::F16) return f64(i64(widen(bits, dtype)));
-    f32 value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits)));
-    return value;
+    return dtype == DType::F16 ? from_f16(bits) : f64(i64(widen(bits, dtype)));
 }
 
 // As in C. Where C leaves it undefined, a float saturates at 64 bits and then wraps, and NaN gives 0.

@@ -4,13 +4,6 @@
 #include "frame.cuh"
 #include "functions.cuh"
 
-// Where the threads of a block that share a result leave their parts of it.
-union Partials {
-    Bits numbers[BLOCK_THREADS];
-    float4 groups[BLOCK_THREADS];
-    f32 floats[4 * BLOCK_THREADS];
-};
-
 __device__ inline void pack(const Frame& frame, const Pack& step) {
     const Run* runs = at<Run>(frame, step.runs);
     for (u32 item = first_item(); item < step.len; item += all_threads()) {
@@ -123,90 +116,6 @@ __device__ inline void reduce(const Frame& frame, const Reduce& step, Partials& 
             if (step.reduction == Reduction::Position) reinterpret_cast<i64*>(to)[line] = best;
         }
         __syncthreads();
-    }
-}
-
-// Where a row of the left matrices starts, and a column of the right ones that it meets, in elements.
-__device__ inline u32 row_start(const Product& step, u32 line) {
-    return line / step.rows * step.left_strides[0] + line % step.rows * step.left_strides[1];
-}
-
-__device__ inline u32 column_start(const Product& step, u32 line, u32 column) {
-    return line / step.rows * step.right_strides[0] + column * step.right_strides[2];
-}
-
-__device__ inline void accumulate(float4& sums, f32 left, float4 right) {
-    sums = {fmaf(left, right.x, sums.x), fmaf(left, right.y, sums.y), fmaf(left, right.z, sums.z),
-            fmaf(left, right.w, sums.w)};
-}
-
-// One slice of the depth, for four adjacent columns.
-__device__ inline float4 partial_product(const Frame& frame, const Product& step, u32 line, u32 column, u32 slice) {
-    const f32* left = at<f32>(frame, step.left) + row_start(step, line);
-    const f32* right = at<f32>(frame, step.right) + column_start(step, line, column);
-    const u32 left_stride = step.left_strides[2], right_stride = step.right_strides[1];
-    const u32 depth = step.depth, slices = step.slices;
-    float4 sums = {};
-    if (step.is_packed) {
-        // A lone row is bound by the latency of these loads, so several must be in flight.
-#pragma unroll 8
-        for (u32 k = slice; k < depth; k += slices) {
-            accumulate(sums, left[k * left_stride], __ldg(reinterpret_cast<const float4*>(right + k * right_stride)));
-        }
-        return sums;
-    }
-    const u32 last = step.columns - 1 - column, stride = step.right_strides[2];
-#pragma unroll 2
-    for (u32 k = slice; k < depth; k += slices) {
-        auto element = [&](u32 nth) { return right[k * right_stride + min(nth, last) * stride]; };
-        accumulate(sums, left[k * left_stride], {element(0), element(1), element(2), element(3)});
-    }
-    return sums;
-}
-
-// Stores a sum after its epilogue.
-__device__ inline void finish_sum(const Frame& frame, const Product& step, u32 index, u32 column, f32 sum) {
-    if (step.scales != 0) sum *= at<f32>(frame, step.scales)[column];
-    if (step.shifts != 0) sum += at<f32>(frame, step.shifts)[column];
-    if (step.has_addend) sum += at<f32>(frame, step.addend)[index];
-    sum = sum < step.low ? step.low : sum > step.high ? step.high : sum;
-    at<f32>(frame, step.to)[index] = step.has_activation ? float_unary(step.activation, sum) : sum;
-}
-
-__device__ inline void single_product(const Frame& frame, const Product& step, Partials& partials) {
-    u32 groups_per_line = (step.columns + 3) / 4, groups = step.batch * step.rows * groups_per_line;
-    u32 width = BLOCK_THREADS / step.slices;
-    for (u32 tile = blockIdx.x * width; tile < groups; tile += gridDim.x * width) {
-        if (u32 group = tile + threadIdx.x % width; group < groups) {
-            u32 line = group / groups_per_line, column = group % groups_per_line * 4;
-            partials.groups[threadIdx.x] = partial_product(frame, step, line, column, threadIdx.x / width);
-        }
-        __syncthreads();
-        for (u32 item = threadIdx.x; item < 4 * width; item += BLOCK_THREADS) {
-            u32 group = tile + item / 4, column = group % groups_per_line * 4 + item % 4;
-            if (group >= groups || column >= step.columns) continue;
-            u32 index = group / groups_per_line * step.columns + column;
-            f32 sum = 0;
-            for (u32 slice = 0; slice < step.slices; slice++) sum += partials.floats[4 * width * slice + item];
-            finish_sum(frame, step, index, column, sum);
-        }
-        __syncthreads();
-    }
-}
-
-// Doubles and 64-bit integers, which have no epilogue.
-__device__ inline void wide_product(const Frame& frame, const Product& step) {
-    for (u32 item = first_item(); item < step.batch * step.rows * step.columns; item += all_threads()) {
-        u32 line = item / step.columns;
-        const Bits* left = at<Bits>(frame, step.left) + row_start(step, line);
-        const Bits* right = at<Bits>(frame, step.right) + column_start(step, line, item % step.columns);
-        Bits sum = 0;
-#pragma unroll 1
-        for (u32 k = 0; k < step.depth; k++) {
-            Bits a = left[k * step.left_strides[2]], b = right[k * step.right_strides[1]];
-            sum = step.dtype == DType::F64 ? bits_of(fma(as_f64(a), as_f64(b), as_f64(sum))) : sum + a * b;
-        }
-        at<Bits>(frame, step.to)[item] = sum;
     }
 }
 

@@ -32,6 +32,20 @@ __device__ inline void begin(const Frame& frame, const DeviceState& device) {
     }
 }
 
+__device__ inline void take_over(const DeviceState& device, u32 item, u32 guard) {
+    Element next = Element::find(device.feedback_side, item);
+    Bits bits = load(next.in_arena(), next.size());
+    if (!next.offends(bits, guard)) store(next.slot.state + next.index * next.size(), next.size(), bits);
+}
+
+// The feedback of a tick that the host has committed.
+__device__ inline void feed(const DeviceState& device) {
+    if (!device.request->feeds) return;
+    for (u32 item = first_item(); item < device.feedback_side.elements; item += all_threads()) {
+        take_over(device, item, device.request->feedback_guard);
+    }
+}
+
 __device__ inline void sample(const DeviceState& device) {
     for (u32 item = first_item(); item < device.inputs_side.elements; item += all_threads()) {
         Element input = Element::find(device.inputs_side, item);
@@ -58,6 +72,8 @@ __device__ inline void admit(const DeviceState& device) {
         }
         Bits bits = load(input.in_arena(), input.size());
         input.put(device.accepted, bits);
+        if (device.request->inputs && device.input_guards[input.port].is_measured)
+            input.put(device.request->inputs, bits);
         if (device.tick->input_clamps != 0) input.put(device.sampled, bits);
     }
 }
@@ -92,11 +108,14 @@ __device__ inline void stage_output(const DeviceState& device, Element output) {
 }
 
 __device__ inline void stage(const DeviceState& device) {
-    if (!device.request->commits) return;
+    const Request& request = *device.request;
+    if (!request.commits && !request.outputs) return;
     u32 outputs = device.outputs_side.elements, action = device.progress->non_finite_state;
     for (u32 item = first_item(); item < outputs + device.feedback_side.elements; item += all_threads()) {
         if (item < outputs) {
-            stage_output(device, Element::find(device.outputs_side, item));
+            Element output = Element::find(device.outputs_side, item);
+            if (request.commits) stage_output(device, output);
+            else output.put(request.outputs, load(output.in_arena(), output.size()));
             continue;
         }
         Element next = Element::find(device.feedback_side, item - outputs);
@@ -134,10 +153,7 @@ __device__ inline void commit(const Frame& frame, const DeviceState& device) {
     u32 outputs = device.outputs_side.elements, states = verdict.is_good ? device.feedback_side.elements : 0;
     for (u32 item = first_item(); item < outputs + states; item += all_threads()) {
         if (item >= outputs) {
-            Element next = Element::find(device.feedback_side, item - outputs);
-            Bits bits = load(next.in_arena(), next.size());
-            if (!next.offends(bits, device.progress->non_finite_state))
-                store(next.slot.state + next.index * next.size(), next.size(), bits);
+            take_over(device, item - outputs, device.progress->non_finite_state);
             continue;
         }
         Element output = Element::find(device.outputs_side, item);
@@ -146,7 +162,6 @@ __device__ inline void commit(const Frame& frame, const DeviceState& device) {
         Bits bits = is_safe ? nearest(device.element_guards[item].safe, output.slot.dtype)
                             : output.get(verdict.is_good ? device.staged : device.outputs);
         output.put(device.outputs, bits);
-        device.earlier_carry[item] = device.carry[item];
         if (is_safe) device.carry[item] = 0;
         if (verdict.is_good && guards.rate != Action::Off) device.carry[item] = device.staged_carry[item];
         if (request.outputs) output.put(request.outputs, bits);
@@ -173,8 +188,8 @@ __device__ inline Report report_of(const Frame& frame, const DeviceState& device
     report.has_computed = verdict.has_computed;
     report.has_accepted = device.progress->has_accepted;
     report.is_behind = device.tick->is_behind;
-    if (verdict.has_computed) report.clamps = device.tick->input_clamps;
-    if (verdict.is_good) report.clamps += device.tick->output_clamps;
+    if (verdict.has_computed) report.input_clamps = device.tick->input_clamps;
+    if (verdict.is_good) report.output_clamps = device.tick->output_clamps;
     if (verdict.is_good) return report;
 
     Breach breach = Breach::decode(verdict.breach);

@@ -35,7 +35,7 @@ functions!(
 
     #[injection(Fails)]
     fn cuDeviceGetAttribute(
-        _driver: &mut Driver,
+        driver: &mut Driver,
         value: *mut c_int,
         attribute: CUdevice_attribute,
         device: CUdevice,
@@ -47,6 +47,9 @@ functions!(
                 CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => COMPUTE_CAPABILITY[0],
                 CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => COMPUTE_CAPABILITY[1],
                 CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 4,
+                CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
+                    driver.shares_managed_memory.into()
+                }
                 _ => return Err(CUDA_ERROR_NOT_SUPPORTED),
             },
         )
@@ -81,7 +84,9 @@ functions!(
 
     #[injection(Reports, blocks)]
     fn cuCtxSynchronize(driver: &mut Driver) -> Outcome {
-        let device = driver.forbid_while_capturing().and(driver.current())?;
+        // It waits for every stream, so no mode allows it while one is captured.
+        let device = driver.current()?;
+        driver.spoil_captures(|theirs, _| theirs == device)?;
         let streams =
             Vec::from_iter(driver.streams.iter().filter(|(_, it)| it.device == device).map(|(&stream, _)| stream));
         streams

@@ -5,21 +5,12 @@ use super::*;
 functions!(
     #[injection(Fails)]
     fn cuStreamBeginCapture_v2(driver: &mut Driver, stream: CUstream, mode: CUstreamCaptureMode) -> Outcome {
-        driver.begin_capture(stream as Handle, None, is_relaxed(mode))
+        driver.begin_capture(stream as Handle, mode)
     }
 
-    #[injection(Fails)]
-    fn cuStreamBeginCaptureToGraph(
-        driver: &mut Driver,
-        stream: CUstream,
-        graph: CUgraph,
-        _dependencies: *const CUgraphNode,
-        _edges: *const CUgraphEdgeData,
-        count: usize,
-        mode: CUstreamCaptureMode,
-    ) -> Outcome {
-        require(driver.has_conditionals() && count == 0, CUDA_ERROR_NOT_SUPPORTED)?;
-        driver.begin_capture(stream as Handle, Some(graph as Handle), is_relaxed(mode))
+    #[injection(Passes)]
+    fn cuThreadExchangeStreamCaptureMode(_driver: &mut Driver, mode: *mut CUstreamCaptureMode) -> Outcome {
+        give(mode, MODE.replace(*mode))
     }
 
     #[injection(Reports)]
@@ -29,45 +20,26 @@ functions!(
     }
 
     #[injection(Fails)]
-    fn cuStreamGetCaptureInfo_v2(
-        driver: &mut Driver,
-        stream: CUstream,
-        status: *mut CUstreamCaptureStatus,
-        _id: *mut u64,
-        graph: *mut CUgraph,
-        dependencies: *mut *const CUgraphNode,
-        count: *mut usize,
-    ) -> Outcome {
-        use CUstreamCaptureStatus::*;
-        match &driver.streams[&driver.own_stream(stream as Handle)?].capture {
-            None => give(status, CU_STREAM_CAPTURE_STATUS_NONE),
-            Some(capture) if capture.is_invalidated => give(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED),
-            Some(capture) => {
-                let _optional = (
-                    give(graph, capture.graph as _),
-                    give(dependencies, capture.tail.as_ptr().cast()),
-                    give(count, capture.tail.len()),
-                );
-                give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE)
-            }
-        }
+    fn cuGraphCreate(driver: &mut Driver, graph: *mut CUgraph, flags: c_uint) -> Outcome {
+        require(flags == 0, CUDA_ERROR_INVALID_VALUE).and_then(|()| give(graph, driver.new_graph() as _))
     }
 
     #[injection(Fails)]
-    fn cuStreamUpdateCaptureDependencies(
+    #[like(cuGraphAddKernelNode_v2)]
+    fn cuGraphAddKernelNode(
         driver: &mut Driver,
-        stream: CUstream,
-        dependencies: *mut CUgraphNode,
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        dependencies: *const CUgraphNode,
         count: usize,
-        flags: c_uint,
+        parameters: *const CUDA_KERNEL_NODE_PARAMS,
     ) -> Outcome {
-        let stream = require(flags == 1, CUDA_ERROR_NOT_SUPPORTED).and(driver.own_stream(stream as Handle))?;
-        driver
-            .stream_mut(stream)
-            .capture
-            .as_mut()
-            .map(|it| it.tail = list(dependencies.cast(), count).into())
-            .ok_or(CUDA_ERROR_ILLEGAL_STATE)
+        let it = &*parameters.cast::<CUDA_KERNEL_NODE_PARAMS_st>();
+        require(it.extra.is_null(), CUDA_ERROR_NOT_SUPPORTED)?;
+        let (grid, block) = ([it.gridDimX, it.gridDimY, it.gridDimZ], [it.blockDimX, it.blockDimY, it.blockDimZ]);
+        let launch = driver.prepare_launch(it.func as Handle, grid, block, it.sharedMemBytes)?;
+        let follows = list(dependencies.cast(), count);
+        give(node, driver.add_node(graph as Handle, follows, launch.with_arguments(it.kernelParams))? as _)
     }
 
     #[injection(Fails)]
@@ -119,12 +91,20 @@ functions!(
     }
 
     #[injection(Fails)]
+    fn cuGraphUpload(driver: &mut Driver, executable: CUgraphExec, stream: CUstream) -> Outcome {
+        driver.own_stream(stream as Handle)?;
+        let (_, nodes) = driver.executables.get(&(executable as Handle)).cloned().ok_or(CUDA_ERROR_INVALID_VALUE)?;
+        driver.upload(&nodes)
+    }
+
+    #[injection(Fails)]
     fn cuGraphLaunch(driver: &mut Driver, executable: CUgraphExec, stream: CUstream) -> Outcome {
         let stream = driver.own_stream(stream as Handle)?;
         let (device, nodes) =
             driver.executables.get(&(executable as Handle)).cloned().ok_or(CUDA_ERROR_INVALID_VALUE)?;
         require(device == driver.streams[&stream].device, CUDA_ERROR_INVALID_VALUE)
             .and(driver.forbid_capture(stream))?;
+        driver.graph_priority = driver.streams[&stream].priority;
         nodes.into_iter().try_for_each(|node| driver.enqueue(stream, Work::Node(node)))
     }
 

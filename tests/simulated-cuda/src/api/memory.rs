@@ -29,6 +29,73 @@ functions!(
     }
 
     #[injection(Fails)]
+    fn cuMemAddressReserve(
+        driver: &mut Driver,
+        address: *mut CUdeviceptr,
+        bytes: usize,
+        _alignment: usize,
+        _wanted: CUdeviceptr,
+        _flags: u64,
+    ) -> Outcome {
+        let start =
+            require(bytes.is_multiple_of(GRANULE), CUDA_ERROR_INVALID_VALUE).and(driver.memory.reserve(bytes))?;
+        driver.memory.reservations.insert(start, bytes);
+        give(address, start)
+    }
+
+    #[injection(Reports)]
+    fn cuMemAddressFree(driver: &mut Driver, address: CUdeviceptr, bytes: usize) -> Outcome {
+        require(driver.memory.reservations.remove(&address) == Some(bytes), CUDA_ERROR_INVALID_VALUE)
+    }
+
+    // The handle is only the size: memory comes to be when it is mapped.
+    #[injection(Fails)]
+    fn cuMemCreate(
+        _driver: &mut Driver,
+        handle: *mut CUmemGenericAllocationHandle,
+        bytes: usize,
+        _properties: *const CUmemAllocationProp,
+        _flags: u64,
+    ) -> Outcome {
+        require(bytes.is_multiple_of(GRANULE), CUDA_ERROR_INVALID_VALUE).and(give(handle, bytes as u64))
+    }
+
+    #[injection(Reports)]
+    fn cuMemRelease(_driver: &mut Driver, handle: CUmemGenericAllocationHandle) -> Outcome {
+        require(handle != 0, CUDA_ERROR_INVALID_VALUE)
+    }
+
+    #[injection(Fails)]
+    fn cuMemMap(
+        driver: &mut Driver,
+        address: CUdeviceptr,
+        bytes: usize,
+        offset: usize,
+        handle: CUmemGenericAllocationHandle,
+        _flags: u64,
+    ) -> Outcome {
+        let device = require((offset, bytes as u64) == (0, handle), CUDA_ERROR_INVALID_VALUE).and(driver.healthy())?;
+        driver.memory.map(address, bytes, device)
+    }
+
+    #[injection(Fails)]
+    fn cuMemSetAccess(
+        driver: &mut Driver,
+        address: CUdeviceptr,
+        bytes: usize,
+        _access: *const CUmemAccessDesc,
+        _count: usize,
+    ) -> Outcome {
+        driver.memory.check(address, bytes)
+    }
+
+    #[injection(Reports)]
+    fn cuMemUnmap(driver: &mut Driver, address: CUdeviceptr, bytes: usize) -> Outcome {
+        let removed = driver.memory.allocations.remove(&address);
+        require(removed.is_some_and(|it| it.bytes == bytes), CUDA_ERROR_INVALID_VALUE)
+    }
+
+    #[injection(Fails)]
     fn cuMemcpyDtoDAsync_v2(
         driver: &mut Driver,
         to: CUdeviceptr,
@@ -101,7 +168,8 @@ functions!(
                 CU_POINTER_ATTRIBUTE_IS_MANAGED => give(place.cast(), u32::from(kind == Some(Kind::Managed))),
                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => give(place.cast(), found.map_or(-2, |it| it.device as c_int)),
                 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => give(place.cast(), found.map_or(0, |it| it.start)),
-                CU_POINTER_ATTRIBUTE_RANGE_SIZE => give(place.cast(), found.map_or(0, |it| it.bytes)),
+                CU_POINTER_ATTRIBUTE_RANGE_SIZE => give(place.cast(), found.map_or(0, |it| it.reserved)),
+                CU_POINTER_ATTRIBUTE_MAPPED => give(place.cast(), u32::from(found.is_some())),
                 CU_POINTER_ATTRIBUTE_DEVICE_POINTER => give(
                     place.cast(),
                     if found.is_some_and(|it| it.kind != Kind::Device || it.device == device) { pointer } else { 0 },

@@ -2,25 +2,32 @@
 #![allow(non_snake_case)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
-use std::sync::Arc;
 
 use cudarc::driver::sys::CUresult::*;
 use cudarc::driver::sys::{self, *};
 
-use crate::driver::Effect::{Fails, Reports};
-use crate::driver::{DEVICES, Driver, Handle, Outcome, STACK, call, require};
+use crate::driver::Effect::{Fails, Passes, Reports};
+use crate::driver::{DEVICES, Driver, Handle, MODE, Outcome, STACK, call, require};
 use crate::graphs::Node;
 use crate::kernels::{COMPUTE_CAPABILITY, MOST_SHARED_BYTES};
-use crate::memory::{CAPACITY, Kind};
+use crate::memory::{CAPACITY, GRANULE, Kind};
 use crate::streams::{Event, Mark, Stream, Work};
+
+/// `cudarc`'s function of the first of these names.
+macro_rules! declared {
+    ($name:ident $($_other:ident)?) => {
+        sys::$name
+    };
+}
 
 /// Exports functions, less their first parameter. Each states how it takes an injected error, and whether it blocks.
 macro_rules! functions {
     ($(
         #[injection($effect:ident $(, $blocks:ident)?)]
+        $(#[like($like:ident)])?
         fn $name:ident($driver:ident: &mut Driver $(, $argument:ident: $type:ty)* $(,)?) -> Outcome $body:block
     )*) => {$(
-        const _: unsafe fn($($type),*) -> CUresult = sys::$name;
+        const _: unsafe fn($($type),*) -> CUresult = declared!($($like)? $name);
 
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe, unused_braces, clippy::macro_metavars_in_unsafe)]
@@ -49,25 +56,30 @@ unsafe fn list<'a, T>(start: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, count) } }
 }
 
-fn is_relaxed(mode: CUstreamCaptureMode) -> bool {
-    mode == CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
-}
+/// Lower numbers come first.
+const PRIORITIES: std::ops::RangeInclusive<c_int> = -5..=0;
 
 impl Driver {
     fn allocate(&mut self, bytes: usize, kind: Kind) -> Outcome<u64> {
-        let device = self.forbid_while_capturing().and(self.healthy())?;
+        let device = self.forbid_while_capturing().and(self.forbid_while_held()).and(self.healthy())?;
         self.memory.allocate(bytes, kind, device)
     }
 
     /// Releases something, even in a context that has faulted.
     fn release(&mut self, release: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        self.forbid_while_capturing().and(self.current())?;
+        self.forbid_while_capturing().and(self.forbid_while_held()).and(self.current())?;
         release(self).and(self.healthy().map(drop))
     }
 
     fn copy(&mut self, to: u64, from: u64, bytes: usize, stream: CUstream) -> Outcome {
         self.memory.check(to, bytes).and(self.memory.check(from, bytes))?;
         self.enqueue(self.own_stream(stream as Handle)?, Work::Node(Node::Copy { to, from, bytes }))
+    }
+
+    fn new_stream(&mut self, flags: c_uint, priority: c_int) -> Outcome<CUstream> {
+        let (device, handle) = (self.healthy()?, self.new_handle());
+        self.streams.insert(handle, Stream::new(device, flags & 1 == 0, priority));
+        Ok(handle as _)
     }
 
     fn mark_of(&self, event: CUevent) -> Outcome<Option<Mark>> {

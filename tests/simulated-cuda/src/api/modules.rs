@@ -80,15 +80,12 @@ functions!(
         extra: *mut *mut c_void,
     ) -> Outcome {
         require(extra.is_null(), CUDA_ERROR_NOT_SUPPORTED)?;
-        let mut launch = driver.prepare_launch(
+        let launch = driver.prepare_launch(
             function as Handle,
             [grid_x, grid_y, grid_z],
             [block_x, block_y, block_z],
             shared_bytes,
         )?;
-        for (nth, place) in launch.parameters().into_iter().enumerate() {
-            launch.arguments[place.clone()].copy_from_slice(list((*arguments.add(nth)).cast(), place.len()));
-        }
-        driver.enqueue(driver.own_stream(stream as Handle)?, Work::Node(Node::Launch(Arc::new(launch))))
+        driver.enqueue(driver.own_stream(stream as Handle)?, Work::Node(launch.with_arguments(arguments)))
     }
 );

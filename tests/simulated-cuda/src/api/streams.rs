@@ -5,8 +5,23 @@ use super::*;
 functions!(
     #[injection(Fails)]
     fn cuStreamCreate(driver: &mut Driver, stream: *mut CUstream, flags: c_uint) -> Outcome {
-        let (device, handle) = (driver.healthy()?, driver.new_handle());
-        give(stream, handle as _).map(|()| drop(driver.streams.insert(handle, Stream::new(device, flags & 1 == 0))))
+        give(stream, driver.new_stream(flags, 0)?)
+    }
+
+    #[injection(Fails)]
+    fn cuStreamCreateWithPriority(
+        driver: &mut Driver,
+        stream: *mut CUstream,
+        flags: c_uint,
+        priority: c_int,
+    ) -> Outcome {
+        give(stream, driver.new_stream(flags, priority.clamp(*PRIORITIES.start(), *PRIORITIES.end()))?)
+    }
+
+    #[injection(Fails)]
+    fn cuCtxGetStreamPriorityRange(driver: &mut Driver, least: *mut c_int, greatest: *mut c_int) -> Outcome {
+        let _optional = (give(least, *PRIORITIES.end()), give(greatest, *PRIORITIES.start()));
+        driver.healthy().map(drop)
     }
 
     #[injection(Reports)]
@@ -37,7 +52,8 @@ functions!(
         value: u32,
         flags: c_uint,
     ) -> Outcome {
-        require(flags == 0, CUDA_ERROR_NOT_SUPPORTED).and(driver.memory.check(address, 4))?;
+        require(flags == 0 && driver.version >= 11070, CUDA_ERROR_NOT_SUPPORTED)
+            .and(driver.memory.check(address, 4))?;
         driver.enqueue(driver.own_stream(stream as Handle)?, Work::WaitForWord(address, value))
     }
 
@@ -67,6 +83,7 @@ functions!(
 
     #[injection(Fails)]
     fn cuEventQuery(driver: &mut Driver, event: CUevent) -> Outcome {
+        driver.forbid_while_capturing()?;
         driver.mark_of(event)?.map_or(Ok(()), |mark| driver.poll(&mark))
     }
 

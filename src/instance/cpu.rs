@@ -1,34 +1,22 @@
 //! A tick on the CPU: sample, screen, compute, shape, commit.
 
-mod shaping;
-
 use std::fmt;
 use std::hint::black_box;
 use std::ops::Range;
 
-use self::shaping::{Shaped, Shaping};
 use super::bindings::{BindingSet, Held, Sample};
 use super::fault::{Breach, Cause};
-use super::guards::{Action, ActiveGuards, OutputGuards, Settings};
+use super::guards::{Action, ActiveGuards, Settings};
+use super::outputs::{Outputs, Slot};
 use super::pace::Pace;
-use super::ports::{Packing, Rows};
-use super::screening::{first_non_finite, replace_non_finite, screen};
-use super::state::{Committed, State};
+use super::screening::{first_non_finite, screen};
+use super::shaping::Shaped;
+use super::state::State;
 use crate::backend::cpu::Machine;
-use crate::bundle::Port;
 use crate::error::{Message, Result};
 use crate::pipeline::Pipeline;
 use crate::telemetry::touched;
 use crate::tensor::DType;
-
-/// A port's place in the machine's memory, and among the packed ports.
-struct Slot {
-    dtype: DType,
-    memory: Range<usize>,
-    packed: Range<usize>,
-    elements: Range<usize>,
-    rows: Option<Rows>,
-}
 
 /// A feedback value: where the machine reads it, and where it leaves the next one.
 struct Feedback {
@@ -42,14 +30,9 @@ pub(super) struct Executor {
     machine: Machine,
     inputs: Vec<Slot>,
     pub held: Vec<Held>,
-    outputs: Vec<Slot>,
+    outputs: Outputs,
     feedback: Vec<Feedback>,
     segments: Vec<Range<usize>>,
-    /// The outputs of the tick in progress. A commit exchanges them with those of the [`State`].
-    staged: Box<[u8]>,
-    staged_carry: Box<[f32]>,
-    /// One output with its non-finite values replaced.
-    repaired: Box<[u8]>,
     /// The segments' memory, while a dry run uses the original.
     spare: Box<[u8]>,
     /// Whether the tick in progress has changed the segments' memory, which cannot be undone.
@@ -58,38 +41,18 @@ pub(super) struct Executor {
     pub failure: Message,
 }
 
-/// A blend that is under way goes on under guards that have none.
-#[inline]
-fn needs_shaping(guards: &OutputGuards, state: &State, output: usize) -> bool {
-    guards.shapes() || state.ports[output].blend_ns > state.interlock.blended_ns
-}
-
 impl Executor {
     pub fn new(pipeline: &Pipeline, machine: Machine) -> Self {
         let layout = pipeline.layout();
-        let slots = |ports: &[Port], ranges: &[Range<usize>]| -> Vec<Slot> {
-            let packing = Packing::of(ports);
-            let slot = |(index, port): (usize, &Port)| Slot {
-                dtype: port.dtype,
-                memory: ranges[index].clone(),
-                packed: packing.range(index),
-                elements: packing.elements(index),
-                rows: Rows::of(port),
-            };
-            ports.iter().enumerate().map(slot).collect()
-        };
         let feedback =
             layout.feedback.iter().map(|f| Feedback { dtype: f.dtype, state: f.state.clone(), next: f.next.clone() });
         Self {
             machine,
-            inputs: slots(pipeline.inputs(), &layout.inputs),
+            inputs: Slot::list(pipeline.inputs(), &layout.inputs),
             held: vec![Held::Nothing; layout.inputs.len()],
-            outputs: slots(pipeline.outputs(), &layout.outputs),
+            outputs: Outputs::new(pipeline, &layout.inputs, &layout.outputs),
             feedback: feedback.collect(),
             segments: layout.segments.clone(),
-            staged: touched(Packing::of(pipeline.outputs()).bytes),
-            staged_carry: touched(pipeline.outputs().iter().map(Port::element_count).sum()),
-            repaired: touched(pipeline.outputs().iter().map(Port::byte_count).max().unwrap_or(0)),
             spare: touched(layout.segments.iter().map(Range::len).sum()),
             segments_changed: false,
             failure: Message::default(),
@@ -163,7 +126,7 @@ impl Executor {
         }
     }
 
-    // Apart, here and in `shape`, so that a tick with no such guards runs a small loop that stays in registers.
+    // Apart, so that a tick with no such guards runs a small loop that stays in registers.
     #[inline(never)]
     fn screen_closely(&self, guards: &Settings, state: &mut State) -> Result<u64, Breach> {
         let (mut clamps, mut gravest) = (0, None);
@@ -196,7 +159,6 @@ impl Executor {
     #[inline]
     pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
         let (shaped, state_is_finite) = self.stage(&guards.settings, state, pace)?;
-        state.clamps += shaped.clamps;
         let memory = self.machine.memory_mut();
         for feedback in &self.feedback {
             if state_is_finite {
@@ -205,36 +167,15 @@ impl Executor {
                 state.clamps += feedback.copy_finite(memory);
             }
         }
-        if guards.needs_past {
-            state.earlier_carry.copy_from_slice(&state.carry);
-            for (slot, guards) in self.outputs.iter().zip(&guards.settings.outputs) {
-                if guards.change_per_second.is_some() {
-                    state.carry[slot.elements.clone()].copy_from_slice(&self.staged_carry[slot.elements.clone()]);
-                }
-            }
-        }
-        std::mem::swap(&mut self.staged, &mut state.pending);
-        state.committed = Committed { period_ns: pace.period_ns, is_behind: shaped.is_behind };
+        self.outputs.commit(guards, state, pace, shaped);
         self.segments_changed = false;
         Ok(())
     }
 
-    /// Leaves the shaped outputs in `staged`. Also returns whether the feedback can be taken as it is.
+    /// Shapes the outputs. Also returns whether the feedback can be taken as it is.
     #[inline(never)]
     fn stage(&mut self, guards: &Settings, state: &mut State, pace: &Pace) -> Result<(Shaped, bool), Breach> {
-        let mut all = Shaped::default();
-        for (output, guards) in guards.outputs.iter().enumerate() {
-            let slot = &self.outputs[output];
-            let computed = &self.machine.memory()[slot.memory.clone()];
-            let needs_repair = guards.non_finite != Action::Off && !slot.dtype.all_finite(computed);
-            if needs_repair || needs_shaping(guards, state, output) {
-                let shaped = self.shape(output, guards, needs_repair, state, pace).map_err(|it| it.port(output))?;
-                all = Shaped { clamps: all.clamps + shaped.clamps, is_behind: all.is_behind || shaped.is_behind };
-            } else {
-                self.staged[slot.packed.clone()].copy_from_slice(computed);
-            }
-        }
-
+        let all = self.outputs.stage(self.machine.memory(), guards, state, pace)?;
         let memory = self.machine.memory();
         let is_bad = |feedback: &Feedback| !feedback.dtype.all_finite(&memory[feedback.next.clone()]);
         let action = guards.non_finite_state;
@@ -245,46 +186,6 @@ impl Executor {
             }
             bad => Ok((all, bad.is_none())),
         }
-    }
-
-    #[inline(never)]
-    fn shape(
-        &mut self,
-        output: usize,
-        guards: &OutputGuards,
-        needs_repair: bool,
-        state: &mut State,
-        pace: &Pace,
-    ) -> Result<Shaped, Breach> {
-        let (slot, port, memory) = (&self.outputs[output], state.ports[output], self.machine.memory());
-        let (mut computed, mut repairs) = (&memory[slot.memory.clone()], 0);
-        if needs_repair {
-            let repaired = &mut self.repaired[..computed.len()];
-            repaired.copy_from_slice(computed);
-            let last = (port.has_left != 0).then(|| &state.outputs[slot.packed.clone()]);
-            repairs = replace_non_finite(slot.dtype, repaired, last, Cause::NonFiniteOutput, guards.non_finite)?;
-            computed = repaired;
-        }
-        let values = &mut self.staged[slot.packed.clone()];
-        if !needs_shaping(guards, state, output) {
-            values.copy_from_slice(computed);
-            return Ok(Shaped { clamps: repairs, is_behind: false });
-        }
-        let measured = guards.measured().map(|measured| &self.inputs[measured.input]);
-        let shaping = Shaping {
-            guards,
-            dtype: slot.dtype,
-            rows: slot.rows,
-            interlock: &state.interlock,
-            port,
-            pace: *pace,
-            computed,
-            last: (&state.outputs[slot.packed.clone()], &state.carry[slot.elements.clone()]),
-            measured: measured.map(|input| (input.dtype, &memory[input.memory.clone()])),
-        };
-        let carry = &mut self.staged_carry[slot.elements.clone()];
-        let shaped = shaping.apply(values, carry, &mut state.origin[slot.packed.clone()])?;
-        Ok(Shaped { clamps: repairs + shaped.clamps, ..shaped })
     }
 
     /// Runs the machine on the inputs that it holds, and leaves no trace in the state.
