@@ -25,6 +25,7 @@ mod tests;
 
 pub(crate) use lanes::Vectors;
 pub(crate) use parse::Module;
+pub(crate) use parse::refuse_textures;
 pub(crate) use program::ParsedKernel;
 pub(crate) use run::{Compiler, Fault, Kernel};
 pub(crate) use space::{GLOBAL_BASE, MAX_MESH_BYTES, MESH_BASE};

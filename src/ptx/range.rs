@@ -119,6 +119,17 @@ impl Range {
         Self { low: self.low >> amount, high: self.high >> amount }
     }
 
+    /// The lesser of two values, or the greater.
+    pub fn extreme(self, other: Self, greatest: bool, is_signed: bool, bits: u32) -> Self {
+        if is_signed {
+            let (a, b) = (self.signed_bounds(bits), other.signed_bounds(bits));
+            let choose = if greatest { i64::max } else { i64::min };
+            return Self::from_signed((choose(a.0, b.0), choose(a.1, b.1)), bits);
+        }
+        let choose = if greatest { u64::max } else { u64::min };
+        Self { low: choose(self.low, other.low), high: choose(self.high, other.high) }
+    }
+
     /// The bits that may be set.
     pub fn possible_bits(self) -> u64 {
         self.constant().unwrap_or_else(|| u64::MAX >> self.high.leading_zeros())
@@ -201,6 +212,10 @@ mod tests {
                 ("xor", a ^ b, x.xor(y)),
                 ("shr", a >> amount, x.shift_right(amount, false, bits)),
                 ("sar", (signed(a, bits) >> amount) as u64 & ones(bits), x.shift_right(amount, true, bits)),
+                ("min", a.min(b), x.extreme(y, false, false, bits)),
+                ("max", a.max(b), x.extreme(y, true, false, bits)),
+                ("smin", signed(a, bits).min(signed(b, bits)) as u64 & ones(bits), x.extreme(y, false, true, bits)),
+                ("smax", signed(a, bits).max(signed(b, bits)) as u64 & ones(bits), x.extreme(y, true, true, bits)),
                 ("truncate", a & 0xff, x.truncate(8)),
                 ("extend", signed(a, bits) as u64, x.sign_extend(bits, 64)),
             ];

@@ -61,7 +61,7 @@ fn the_corpus_verifies() {
     assert!(assert_all_verify(&native(), kinds(&["habits"]).into_iter().filter(passes)) > 0);
     for folder in kinds(&["segments-refused"]) {
         let [on_gpu, on_cpu] = BOTH.map(|device| native().device(device).load(&folder).map(drop).unwrap_err());
-        assert_eq!(on_gpu.to_string(), on_cpu.to_string());
+        assert_eq!(on_gpu.to_string().rsplit(": ").next(), on_cpu.to_string().rsplit(": ").next());
     }
 }
 

@@ -80,7 +80,9 @@ impl<'a> Modules<'a> {
     pub fn kernel(&mut self, launch: &'a Launch) -> Result<Function> {
         // The driver reads as many arguments as the kernel has parameters, however many it is given.
         let ptx = &launch.module.ptx[..];
-        let wanted = parameter_sizes(&text_of(ptx), &launch.entry).ok_or_else(|| {
+        let text = text_of(ptx);
+        crate::ptx::refuse_textures(&text, &launch.entry)?;
+        let wanted = parameter_sizes(&text, &launch.entry).ok_or_else(|| {
             error!(InvalidFile, "the PTX has no entry '{}'; export the pipeline again", launch.entry.escape_debug())
         })?;
         let given: Vec<usize> = kernel_arguments(launch, 0, |id| id).iter().map(Vec::len).collect();

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstructionData, Opcode};
 
 use super::{Builder, Value};
+use crate::ptx::range::Range;
 
 /// The values that instructions compute from some roots. A block's parameter is none of them, unless it is a root.
 pub(in crate::ptx) struct Dependents {
@@ -76,6 +78,39 @@ impl Builder {
                 Some((left, imm.bits() as u64))
             }
             _ => None,
+        }
+    }
+
+    /// Whether it is a float or a predicate that comes from arithmetic. An integer is about as soon computed again as it is reloaded.
+    pub fn is_computed(&self, value: Value) -> bool {
+        (value.ty.is_float() || value.is_predicate())
+            && value.ssa.and_then(|ssa| self.definition(ssa)).is_some_and(|it| !it.opcode().can_load())
+    }
+
+    /// A value that was used before, with the range that was noted then.
+    fn earlier(&self, ssa: ir::Value) -> Value {
+        let value = self.unknown(ssa);
+        value.within(Range::up_to(self.highest[ssa].min(value.range.high)))
+    }
+
+    /// The predicate that this one is the opposite of.
+    pub(super) fn opposite(&self, predicate: Value) -> Option<Value> {
+        let InstructionData::IntCompare { cond: IntCC::Equal, args: [inner, zero], .. } =
+            self.definition(predicate.ssa?)?
+        else {
+            return None;
+        };
+        let is_zero = matches!(self.definition(zero)?, InstructionData::UnaryImm { imm, .. } if imm.bits() == 0);
+        Some(self.earlier(inner)).filter(|inner| is_zero && inner.is_predicate())
+    }
+
+    /// What a value is where a condition holds or does not, if it was selected by that condition.
+    pub(super) fn given(&self, value: Value, condition: Value, holds: bool) -> Value {
+        match value.ssa.and_then(|ssa| self.definition(ssa)) {
+            Some(InstructionData::Ternary { opcode: Opcode::Select, args }) if Some(args[0]) == condition.ssa => {
+                self.earlier(args[if holds { 1 } else { 2 }])
+            }
+            _ => value,
         }
     }
 

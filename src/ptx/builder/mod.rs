@@ -50,6 +50,10 @@ impl Value {
         if range.constant().is_some() { self.like(range.low) } else { Self { range, ..self } }
     }
 
+    pub fn is_predicate(self) -> bool {
+        self.ty == I8 && self.range.high <= 1
+    }
+
     pub fn bits(self) -> u32 {
         self.ty.bits()
     }
@@ -258,7 +262,13 @@ impl Builder {
         match (keeps(b, a), keeps(a, b)) {
             (true, _) => a,
             (_, true) => b,
-            _ => self.ranged(Opcode::Band, a, b, a.range.and(b.range)),
+            _ => match self.opposite(a).zip(self.opposite(b)) {
+                Some((a, b)) => {
+                    let either = self.or(a, b);
+                    self.not(either)
+                }
+                None => self.ranged(Opcode::Band, a, b, a.range.and(b.range)),
+            },
         }
     }
 
@@ -266,7 +276,13 @@ impl Builder {
         match (a.known(), b.known()) {
             (_, Some(0)) => a,
             (Some(0), _) => b,
-            _ => self.ranged(Opcode::Bor, a, b, a.range.or(b.range)),
+            _ => match self.opposite(a).zip(self.opposite(b)) {
+                Some((a, b)) => {
+                    let both = self.and(a, b);
+                    self.not(both)
+                }
+                None => self.ranged(Opcode::Bor, a, b, a.range.or(b.range)),
+            },
         }
     }
 
@@ -280,7 +296,7 @@ impl Builder {
 
     /// The opposite of a predicate.
     pub fn not(&mut self, predicate: Value) -> Value {
-        self.compare(IntCC::Equal, predicate, predicate.like(0))
+        self.opposite(predicate).unwrap_or_else(|| self.compare(IntCC::Equal, predicate, predicate.like(0)))
     }
 
     /// Shifts by an unsigned amount of any type. An amount of the width or more shifts everything out.
@@ -331,12 +347,20 @@ impl Builder {
     }
 
     pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
-        match condition.known() {
-            Some(0) => otherwise,
-            Some(_) => then,
-            None if then == otherwise => then,
-            None => {
-                let [condition, a, b] = [condition, then, otherwise].map(|value| self.ssa(value));
+        if let Some(opposite) = self.opposite(condition) {
+            return self.select(opposite, otherwise, then);
+        }
+        let is_logic = [condition, then, otherwise].iter().all(|value| value.is_predicate());
+        match (condition.known(), then.known().filter(|_| is_logic), otherwise.known().filter(|_| is_logic)) {
+            (Some(0), ..) => otherwise,
+            (Some(_), ..) => then,
+            _ if then == otherwise => then,
+            (_, Some(1), _) => self.or(condition, otherwise),
+            (_, _, Some(0)) => self.and(condition, then),
+            (_, Some(_), Some(_)) => self.not(condition),
+            _ => {
+                let operands = [condition, self.given(then, condition, true), self.given(otherwise, condition, false)];
+                let [condition, a, b] = operands.map(|value| self.ssa(value));
                 let result = self.cursor().ins().select(condition, a, b);
                 self.unknown(result).within(then.range.union(otherwise.range))
             }
@@ -351,11 +375,11 @@ impl Builder {
 
     pub fn min(&mut self, a: Value, b: Value, is_signed: bool) -> Value {
         let least = self.if_less([b, a], is_signed, b, a);
-        if is_signed { least } else { least.within(Range { high: a.range.high.min(b.range.high), ..least.range }) }
+        least.within(a.range.extreme(b.range, false, is_signed, a.bits()))
     }
 
     pub fn max(&mut self, a: Value, b: Value, is_signed: bool) -> Value {
-        self.if_less([a, b], is_signed, b, a)
+        self.if_less([a, b], is_signed, b, a).within(a.range.extreme(b.range, true, is_signed, a.bits()))
     }
 
     /// Reads host memory that the caller knows to be there.

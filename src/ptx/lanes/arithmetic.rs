@@ -113,15 +113,17 @@ pub(super) fn index(vectors: Vectors) -> Run {
             }
             let to = machine.result::<u32>(op.to, true);
             for chunk in 0..program.lanes / CHUNK {
-                let mut indices = [0; CHUNK];
-                if program.batch == Batch::Blocks {
-                    (0..CHUNK).for_each(|lane| {
-                        indices[lane] = if op.extra == 0 { block + lane as u32 } else { chunk as u32 }
-                    });
-                } else if thread + (CHUNK as u32) < per_block {
-                    (0..CHUNK)
-                        .for_each(|lane| indices[lane] = if op.extra == 0 { block } else { thread + lane as u32 });
-                    thread += CHUNK as u32;
+                let (mut indices, is_blocks) = ([0; CHUNK], program.batch == Batch::Blocks);
+                if is_blocks || thread + CHUNK as u32 <= per_block {
+                    let (first, step) = match op.extra {
+                        0 => (block, u32::from(is_blocks)),
+                        _ => (if is_blocks { chunk as u32 } else { thread }, u32::from(!is_blocks)),
+                    };
+                    for (lane, index) in indices.iter_mut().enumerate() {
+                        *index = first + step * lane as u32;
+                    }
+                    thread += if is_blocks { 0 } else { CHUNK as u32 };
+                    (block, thread) = if thread == per_block { (block + 1, 0) } else { (block, thread) };
                 } else {
                     for index in &mut indices {
                         *index = if op.extra == 0 { block } else { thread };

@@ -113,6 +113,8 @@ impl<'a> Machine<'a> {
             printer,
             budget,
         };
+        // Until it is written a slot counts as varying, since nothing says that the lanes of its first chunk agree.
+        machine.part::<i8>(parts.tags, parts.masks - parts.tags).fill(-1);
         for &(at, bits, is_wide) in &program.constants {
             match is_wide {
                 true => machine.result(at, false).set_chunk(0, [bits; CHUNK]),
@@ -140,9 +142,14 @@ impl<'a> Machine<'a> {
 
     /// The first lane of each chunk in which any runs. It lasts until the lanes that run change.
     #[inline(always)]
-    pub(super) fn active(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+    pub(super) fn active(&self) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
+        self.active_list().iter().map(|&first| first as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn active_list(&self) -> &'a [u32] {
         // SAFETY: that many are written.
-        unsafe { std::slice::from_raw_parts(self.active, self.active_len) }.iter().map(|&first| first as usize)
+        unsafe { std::slice::from_raw_parts(self.active, self.active_len) }
     }
 
     /// The lanes that run, of the chunk that starts at a lane.
@@ -152,7 +159,7 @@ impl<'a> Machine<'a> {
         unsafe { *self.masks.add(first / CHUNK) }
     }
 
-    pub(super) fn running_lanes(&self) -> impl Iterator<Item = usize> + use<> {
+    pub(super) fn running_lanes(&self) -> impl Iterator<Item = usize> + use<'a> {
         let masks = self.mask(RUNNING).as_ptr();
         // SAFETY: as for `running`.
         self.active()

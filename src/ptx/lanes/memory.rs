@@ -72,6 +72,8 @@ struct Target<A> {
     last: A,
     /// If it is interleaved, the bytes that each lane of a chunk moves the chunk's memory on.
     interleaved: Option<usize>,
+    /// Whether it is flat, and the range of the address shows that every lane lies inside.
+    is_known_inside: bool,
 }
 
 impl<A: Word> Target<A> {
@@ -83,13 +85,14 @@ impl<A: Word> Target<A> {
     /// Whether the access of every lane that runs lies inside, and on a word if words are interleaved.
     #[inline(always)]
     fn holds(&self, addresses: Register<A>, first: usize, running: u16) -> bool {
-        let (addresses, misaligned) =
-            (addresses.chunk(first), A::truncate(if self.interleaved.is_some() { 3 } else { 0 }));
+        let mut offsets = addresses.chunk(first);
+        for offset in &mut offsets {
+            *offset = offset.plus(self.shift);
+        }
         // `last` is positive, so an offset is outside if it or its distance from the last is negative.
-        !any(running, |lane| {
-            let offset = addresses[lane].plus(self.shift);
-            (offset | self.last.minus(offset)) & A::SIGN | offset & misaligned
-        })
+        self.is_known_inside
+            || !any(running, |lane| (offsets[lane] | self.last.minus(offsets[lane])) & A::SIGN)
+                && (self.interleaved.is_none() || !any(running, |lane| offsets[lane] & A::truncate(3)))
     }
 
     /// The offset of the chunk's first lane, if each lane that runs lies `step` bytes after the one before it, and
@@ -158,6 +161,7 @@ impl Machine<'_> {
             shift,
             last: A::truncate(last),
             interleaved: self.interleaving(store),
+            is_known_inside: access.is_inside && self.interleaving(store).is_none(),
         })
     }
 

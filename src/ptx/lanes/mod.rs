@@ -1,7 +1,8 @@
 //! Runs a batch of threads in lock-step: one operation at a time, over arrays with a lane for each thread.
 //!
-//! The operations come from the same translation that Cranelift would compile, so both ways give the same bits. Nothing
-//! is compiled here: each operation is a loop that was compiled with Spinal, for vector instructions.
+//! The operations come from the same translation that Cranelift would compile, so both ways give the same bits. Each
+//! is a loop that was compiled with Spinal, for vector instructions, so a huge kernel needs no compiling. In a smaller
+//! one, stretches of simple operations are [`fused`].
 //!
 //! - Blocks are numbered so that every edge leads forward, but for one at the end of each loop. The lanes at the lowest
 //!   block run and the others wait, which joins them again as early as can be.
@@ -9,6 +10,7 @@
 //! - Integers of 64 bits take 32 wherever their range or their use allows.
 
 mod arithmetic;
+mod fused;
 mod lower;
 mod machine;
 mod memory;
@@ -19,6 +21,7 @@ mod waits;
 
 use std::ops::Range;
 
+pub(super) use self::fused::Fusing;
 pub(super) use self::machine::Machine;
 use self::routine::Run;
 pub(crate) use self::routine::Vectors;
@@ -51,6 +54,7 @@ enum Batch {
 pub(super) struct Program {
     ops: Vec<Op>,
     blocks: Vec<Block>,
+    fused: Vec<fused::Fused>,
     accesses: Vec<Access>,
     functions: Vec<Function>,
     /// Each with its line, and the block after it.
@@ -127,7 +131,12 @@ struct Scratch {
 }
 
 impl Program {
-    pub fn new(task: Task<'_>, translation: &Translation, vectors: Vectors) -> Result<Self> {
+    pub fn new(
+        task: Task<'_>,
+        translation: &Translation,
+        vectors: Vectors,
+        fusing: Option<Fusing<'_>>,
+    ) -> Result<Self> {
         let (per_block, blocks) = (task.launch.threads_per_block() as usize, task.launch.blocks());
         let threads = (blocks - 1) * per_block as u64 + translation.last_block_threads;
         let is_private = !task.program.cooperates && task.layout.window(Store::Shared).bytes == 0;
@@ -139,13 +148,15 @@ impl Program {
         } else {
             (Batch::Block, per_block.next_multiple_of(CHUNK))
         };
-        let mut draft = lower::lower(translation, vectors)?;
-        let slots::Allocated { ops, blocks, constants, narrow, wide } = slots::allocate(&mut draft, lanes, vectors);
+        let mut draft = lower::lower(translation, task.layout, vectors)?;
+        let slots::Allocated { ops, blocks, fused, constants, narrow, wide } =
+            slots::allocate(&mut draft, lanes, vectors, task.layout, fusing);
         let lower::Draft { accesses, functions, waits, resumes, .. } = draft;
         let scratch = Scratch { narrow, wide, ..Scratch::default() };
         let mut program = Self {
             ops,
             blocks,
+            fused,
             accesses,
             functions,
             waits,
@@ -214,7 +225,9 @@ impl Program {
     /// About the cycles that a batch takes, with a guess at its loops.
     pub fn batch_cycles(&self) -> u64 {
         let turns = if self.blocks.iter().any(|block| matches!(block.exit, Exit::Repeat { .. })) { 8 } else { 1 };
-        (turns * (self.ops.len() + 1) * (12 + 3 * self.lanes / CHUNK)) as u64
+        (turns
+            * (self.ops.len() + self.fused.iter().map(|it| it.len() / 2).sum::<usize>() + 1)
+            * (12 + 3 * self.lanes / CHUNK)) as u64
     }
 
     /// The lane of a thread of one of a batch's blocks.

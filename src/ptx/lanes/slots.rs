@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
+use super::fused::{self, Fused, Fusing};
 use super::lower::{Draft, DraftOp, Kind, Variable};
 use super::routine::Vectors;
 use super::{Block, CHUNK, Exit, Op, arithmetic};
+use crate::ptx::space::Layout;
 
 pub(super) struct Allocated {
     pub ops: Vec<Op>,
     pub blocks: Vec<Block>,
+    pub fused: Vec<Fused>,
     pub constants: Vec<(u32, u64, bool)>,
     pub narrow: Range<usize>,
     pub wide: Range<usize>,
@@ -43,10 +46,17 @@ impl Loops {
     }
 }
 
-pub(super) fn allocate(draft: &mut Draft, lanes: usize, vectors: Vectors) -> Allocated {
+pub(super) fn allocate(
+    draft: &mut Draft,
+    lanes: usize,
+    vectors: Vectors,
+    layout: &Layout,
+    mut fusing: Option<Fusing<'_>>,
+) -> Allocated {
     let loops = Loops::new(&draft.exits);
     drop_unneeded(draft);
     keep_what_leaves_loops(draft, &loops, vectors);
+    let stretches = fusing.as_mut().map_or(Vec::new(), |fusing| fusing.stretches(draft));
     let Draft { ops, exits, variables, .. } = &*draft;
 
     // A block's operations, and the span of each variable: as positions of operations, and as blocks.
@@ -55,6 +65,10 @@ pub(super) fn allocate(draft: &mut Draft, lanes: usize, vectors: Vectors) -> All
     let mut spans: Vec<Option<[usize; 2]>> = vec![None; variables.len()];
     for (position, op) in ops.iter().enumerate() {
         op.from.iter().chain([&op.to]).for_each(|&it| spans[it].get_or_insert([position; 2])[1] = position);
+    }
+    // A loop writes some lanes of its outputs before it reads others of its inputs, and may have to start again.
+    for (stretch, &input) in stretches.iter().flat_map(|it| it.inputs.iter().map(move |input| (it, input))) {
+        spans[input].iter_mut().for_each(|span| span[1] = span[1].max(stretch.ops.end - 1));
     }
     let mut last_blocks = vec![0; variables.len()];
     for (span, last_block) in
@@ -104,10 +118,23 @@ pub(super) fn allocate(draft: &mut Draft, lanes: usize, vectors: Vectors) -> All
         let extra = if op.kind == Kind::Assignment { last_blocks[op.to] } else { op.extra };
         Op { run: op.run, to: offset(op.to), from: op.from.map(offset), extra }
     };
-    let mut blocks: Vec<Block> =
-        exits.iter().enumerate().map(|(block, &exit)| Block { ops: start_of(block)..ends[block], exit }).collect();
+    let (placed, mut stretches) = (Vec::from_iter(ops.iter().map(place)), stretches.iter().peekable());
+    let (mut ops, mut blocks, mut all_fused) = (Vec::new(), Vec::new(), Vec::new());
+    for (block, &exit) in exits.iter().enumerate() {
+        let (first, mut next) = (ops.len(), start_of(block));
+        while let Some((stretch, fusing)) = stretches.next_if(|it| it.ops.end <= ends[block]).zip(fusing.as_mut()) {
+            // Where no code can be made, the operations run one by one.
+            if let Some(it) = fusing.compile(draft, stretch, &placed[stretch.ops.clone()], layout, &offset) {
+                ops.extend(&placed[std::mem::replace(&mut next, stretch.ops.end)..stretch.ops.start]);
+                ops.push(Op { run: fused::run, to: 0, from: [0; 4], extra: all_fused.len() as u32 });
+                all_fused.push(it);
+            }
+        }
+        ops.extend(&placed[next..ends[block]]);
+        blocks.push(Block { ops: first..ops.len(), exit });
+    }
     skip_empty_blocks(&mut blocks);
-    Allocated { ops: ops.iter().map(place).collect(), blocks, constants, narrow, wide }
+    Allocated { ops, blocks, fused: all_fused, constants, narrow, wide }
 }
 
 fn skip_empty_blocks(blocks: &mut [Block]) {
@@ -164,6 +191,7 @@ fn keep_what_leaves_loops(Draft { ops, variables, .. }: &mut Draft, loops: &Loop
             // A wait is the last of its block.
             DraftOp {
                 run,
+                form: None,
                 kind: Kind::Assignment,
                 to,
                 from: [op.to; 4],

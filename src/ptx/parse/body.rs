@@ -213,11 +213,7 @@ impl<'a> Parser<'a> {
     fn mnemonic(&self, name: &str, lexer: &mut Lexer<'a>) -> Result<Instruction> {
         const REMEDY: &str = "on the CPU; change the kernel, or run it on a GPU";
         let unknown = || error!(Unsupported, "the instruction {} is not supported {REMEDY}", Token::Word(name));
-        ensure!(
-            !matches!(name, "tex" | "tld4" | "txq"),
-            Unsupported,
-            "it samples a texture, which an export cannot hold; put the image in an array, and interpolate in the kernel"
-        );
+        ensure!(!matches!(name, "tex" | "tld4" | "txq"), Unsupported, "{}", super::TEXTURE);
         let opcode = Opcode::from_name(name).ok_or_else(unknown)?;
         let form = opcode.form();
         let (mut modifiers, mut types) = (Modifiers::default(), heapless::Vec::<Type, 2>::new());

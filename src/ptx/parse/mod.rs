@@ -122,3 +122,17 @@ pub(super) fn quote(text: &str, line: u32) -> String {
     let words = source.split(|character: char| !character.is_ascii_graphic()).filter(|word| !word.is_empty());
     format!("PTX line {line} `{:.100}`", words.collect::<Vec<_>>().join(" "))
 }
+
+const TEXTURE: &str =
+    "it samples a texture, which an export cannot hold; put the image in an array, and interpolate in the kernel";
+
+/// For a kernel that a GPU is to run. That knows every instruction, but the texture's handle is long dead.
+pub(crate) fn refuse_textures(text: &str, entry: &str) -> Result<()> {
+    if !["tex.", "tld4.", "txq."].iter().any(|opcode| text.contains(opcode)) {
+        return Ok(());
+    }
+    match Module::parse(text.as_bytes()).and_then(|module| module.program(entry)) {
+        Err(error) if error.to_string().ends_with(TEXTURE) => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -6,7 +6,7 @@ use super::jit::Jit;
 use super::{Engine, Kernel, ThreadState};
 use crate::error::{Result, ensure};
 use crate::ptx::isa::{Modifier, Opcode};
-use crate::ptx::lanes::{Program, Vectors};
+use crate::ptx::lanes::{Fusing, Program, Vectors};
 use crate::ptx::space::Layout;
 use crate::ptx::translate::{Task, Way, translate};
 use crate::ptx::{Launch, ParsedKernel, overlap};
@@ -16,20 +16,42 @@ const FEWEST_LANES: u64 = 256;
 /// Cranelift takes about 10 µs for an instruction. Past these, for a kernel and for a pipeline, loading would drag.
 const LARGEST_COMPILED: usize = 20_000;
 const MOST_COMPILED: usize = 25_000;
+/// Likewise for the operations on lanes that are fused. A shorter stretch would gain less than its call costs.
+const MOST_FUSED: usize = 4_000;
+const SHORTEST_FUSED: usize = 4;
 /// About the cycles of a task that threads share, and the fewest tasks that are worth sharing.
 const TASK_CYCLES: u64 = 16_000;
 const FEWEST_TASKS: u64 = 3;
 
 pub(crate) struct Compiler {
-    /// Made for the first kernel that needs it.
+    /// Each is made for the first kernel that needs it. Fused operations are best left in their order.
     jit: Option<Jit>,
+    plain_jit: Option<Jit>,
     vectors: Vectors,
     compiled_instructions: usize,
+    left_to_fuse: usize,
+    shortest_fused: usize,
 }
 
 impl Compiler {
     pub fn new(vectors: Vectors) -> Self {
-        Self { jit: None, vectors, compiled_instructions: 0 }
+        // Without `fma` as an instruction, Cranelift would make a call for each lane.
+        let has_fma = vectors != Vectors::Baseline || cfg!(target_arch = "aarch64");
+        let left_to_fuse = if has_fma { MOST_FUSED } else { 0 };
+        Self {
+            jit: None,
+            plain_jit: None,
+            vectors,
+            compiled_instructions: 0,
+            left_to_fuse,
+            shortest_fused: SHORTEST_FUSED,
+        }
+    }
+
+    /// Fuses stretches of at least so many operations.
+    #[cfg(test)]
+    pub fn fusing_from(self, shortest_fused: usize) -> Self {
+        Self { shortest_fused, ..self }
     }
 
     /// The better way for so many threads. It depends on nothing but the kernels, so that every machine orders their atomics alike.
@@ -71,7 +93,12 @@ impl Compiler {
         let task = Task { program, launch, layout: &layout, way };
         let mut translation = translate(task)?;
         let (engine, scratch_bytes) = if way == Way::Lanes {
-            let lanes = Program::new(task, &translation, self.vectors)?;
+            if self.left_to_fuse > 0 && self.plain_jit.is_none() {
+                self.plain_jit = Jit::new(false).ok();
+            }
+            let (budget, shortest) = (&mut self.left_to_fuse, self.shortest_fused);
+            let fusing = self.plain_jit.as_mut().map(|jit| Fusing { jit, budget, shortest });
+            let lanes = Program::new(task, &translation, self.vectors, fusing)?;
             let per_task = TASK_CYCLES.div_ceil(lanes.batch_cycles());
             let is_shared = lanes.batches() >= FEWEST_TASKS * per_task
                 && arrays.is_some_and(|arrays| {
@@ -90,7 +117,7 @@ impl Compiler {
             )
         } else {
             self.compiled_instructions += program.instructions.len();
-            let jit = self.jit.take().map_or_else(Jit::new, Ok)?;
+            let jit = self.jit.take().map_or_else(|| Jit::new(true), Ok)?;
             let code = self.jit.insert(jit).compile(translation.function)?;
             let waiting_threads = if program.cooperates { launch.threads_per_block() as usize } else { 0 };
             let scratch_bytes =

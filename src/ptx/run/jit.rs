@@ -12,16 +12,16 @@ use crate::error::{Error, Result, ensure, error};
 /// The most stack that a kernel may take. Its variables are in the arena; this holds only spilled registers.
 const MAX_STACK_BYTES: u32 = 64 << 10;
 
-type Entry = unsafe extern "C" fn(*mut Frame<'_>) -> u32;
+pub(in crate::ptx) type Entry = unsafe extern "C" fn(*mut Frame<'_>) -> u32;
 
 /// Generates code for this processor.
-pub(super) struct Jit {
+pub(in crate::ptx) struct Jit {
     isa: OwnedTargetIsa,
     context: Context,
 }
 
 /// A compiled function, which is freed when this is dropped.
-pub(super) struct Code {
+pub(in crate::ptx) struct Code {
     module: Option<JITModule>,
     pub entry: Entry,
 }
@@ -43,12 +43,13 @@ fn failed(cause: impl std::fmt::Debug) -> Error {
 }
 
 impl Jit {
-    pub fn new() -> Result<Self> {
+    /// The optimiser also reorders: it puts off each computation until its result is needed.
+    pub fn new(optimizes: bool) -> Result<Self> {
         let mut flags = settings::builder();
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
         // Probes make a large frame meet the stack's guard page, and not step over it.
         let choices = [
-            ("opt_level", "speed"),
+            ("opt_level", if optimizes { "speed" } else { "none" }),
             ("enable_verifier", verifies),
             ("unwind_info", "false"),
             ("enable_probestack", "true"),

@@ -114,28 +114,6 @@ pub(in crate::ptx) const EXP2_TERMS: [f32; 8] = {
     terms
 };
 
-/// Within one unit in the last place, where a GPU is within two.
-#[inline(always)]
-pub(in crate::ptx) fn exp2(a: f32) -> f32 {
-    let [lowest, highest] = EXP2_BOUNDS;
-    let x = if a < lowest {
-        lowest
-    } else if highest < a {
-        highest
-    } else {
-        a
-    };
-    let shifted = x + ROUNDER;
-    let (fraction, mut power) = (x - (shifted - ROUNDER), EXP2_TERMS[0]);
-    for &term in &EXP2_TERMS[1..] {
-        power = power.mul_add(fraction, term);
-    }
-    // The power of two is applied in halves, since it may lie just outside the range of an f32.
-    let exponent = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
-    let scale = |part: i32| f32::from_bits((part.wrapping_add(127) << 23) as u32);
-    power * scale(exponent >> 1) * scale(exponent - (exponent >> 1))
-}
-
 fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
 }
@@ -208,19 +186,6 @@ extern "C" fn directed_sqrt_f64(a: u64, _: u64, _: u64, rounding: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn powers_of_two_are_within_a_unit_in_the_last_place() {
-        let mut random = fastrand::Rng::with_seed(4);
-        let edges = [0.0, 1.0, -126.0, -149.0, -150.0, 127.999, 128.0, f32::INFINITY, f32::NEG_INFINITY, 1e-40];
-        for a in (0..50_000).map(|_| random.f32() * 300.0 - 160.0).chain(edges) {
-            assert!(
-                exp2(a).to_bits().abs_diff((f64::from(a).exp2() as f32).to_bits()) <= u32::from(a.fract() != 0.0),
-                "{a}"
-            );
-        }
-        assert!(exp2(f32::NAN).is_nan());
-    }
 
     #[test]
     fn the_quick_fma_rounds_as_software_floats_do() {

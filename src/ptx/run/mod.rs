@@ -2,7 +2,7 @@
 
 mod block;
 mod compiler;
-mod jit;
+pub(super) mod jit;
 pub(super) mod math;
 mod printf;
 

@@ -6,6 +6,7 @@ mod memory;
 mod random;
 mod ranges;
 mod refusals;
+mod spreads;
 mod threads;
 
 use super::{Compiler, GLOBAL_BASE, Launch, Module, Vectors, Way};
@@ -61,7 +62,7 @@ impl Test {
         )
     }
 
-    fn run_text(&self, text: &[u8], folds: bool, way: Way) -> Result<Outcome> {
+    fn run_text(&self, text: &[u8], folds: bool, way: Way, fuses: bool) -> Result<Outcome> {
         let program = Module::parse(text)?.program("test")?;
         let [a, b, c] = self.arguments;
         let arguments = program.pack(&[GLOBAL_BASE, a, b, c].map(u64::to_le_bytes))?;
@@ -74,28 +75,33 @@ impl Test {
             arguments: folds.then(|| arguments.clone()),
             meshes: Default::default(),
         };
-        let kernel =
-            Compiler::new(if folds { Vectors::Avx2 } else { Vectors::Avx512 }).compile(&program, &launch, way, None)?;
+        let compiler = Compiler::new(if folds { Vectors::Avx2 } else { Vectors::Avx512 });
+        let kernel = compiler.fusing_from(if fuses { 1 } else { usize::MAX }).compile(&program, &launch, way, None)?;
         let (mut words, mut lines, mut budget) = (vec![0_u32; WORDS], Vec::new(), self.budget);
-        let mut scratch = vec![0xa5a5_a5a5_a5a5_a5a5_u64; kernel.scratch_bytes().div_ceil(8)];
+        // Another kernel's leavings: mostly zeros, so that a stale slot may pass for a written one.
+        let stale = |nth: usize| if nth.is_multiple_of(13) { 0xa5a5_a5a5_a5a5_a5a5_u64 } else { 0 };
+        let mut scratch = Vec::from_iter((0..kernel.scratch_bytes().div_ceil(8)).map(stale));
         let (memory, scratch) = (bytemuck::cast_slice_mut(&mut words), bytemuck::cast_slice_mut(&mut scratch));
         let result = kernel.run(&arguments, memory, scratch, &mut budget, &mut |line| lines.push(line.to_string()));
         Ok(Outcome { words, lines, fault: result.err().map(|fault| fault.to_string()) })
     }
 
     fn run(&self) -> Outcome {
-        let run =
-            |folds, way| self.run_text(self.text().as_bytes(), folds, way).unwrap_or_else(|error| panic!("{error}"));
-        let outcome = run(true, Way::Threads);
+        let run = |folds, way, fuses| {
+            self.run_text(self.text().as_bytes(), folds, way, fuses).unwrap_or_else(|error| panic!("{error}"))
+        };
+        let outcome = run(true, Way::Threads, false);
         assert_eq!(
             outcome,
-            run(false, Way::Threads),
+            run(false, Way::Threads, false),
             "folding the arguments {:x?} changes `{}`",
             self.arguments,
             self.body
         );
-        for folds in [true, false].into_iter().filter(|_| !self.needs_thread_order) {
-            let lanes = run(folds, Way::Lanes);
+        for (folds, fuses) in
+            [(true, true), (false, true), (false, false)].into_iter().filter(|_| !self.needs_thread_order)
+        {
+            let lanes = run(folds, Way::Lanes, fuses);
             // A launch that fails leaves its memory half written.
             let agrees = if outcome.fault.is_some() { outcome.fault == lanes.fault } else { outcome == lanes };
             assert!(agrees, "`{}` with {:x?} gives {outcome:?}, but on lanes {lanes:?}", self.body, self.arguments);
@@ -115,6 +121,8 @@ impl Test {
     }
 
     fn refusal(&self) -> String {
-        self.run_text(self.text().as_bytes(), true, Way::Threads).expect_err("the kernel must be refused").to_string()
+        self.run_text(self.text().as_bytes(), true, Way::Threads, false)
+            .expect_err("the kernel must be refused")
+            .to_string()
     }
 }

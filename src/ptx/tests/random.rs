@@ -36,7 +36,7 @@ impl Writer {
     fn arithmetic(&mut self) {
         let [d, a, b] = [(); 3].map(|()| self.number());
         let constant = self.random.u32(1..1000);
-        let line = match self.random.u8(..9) {
+        let line = match self.random.u8(..12) {
             0 => format!("mad.lo.s32 {d}, {a}, {constant}, {b};"),
             1 => format!("mov.u32 {d}, {constant};"),
             2 => format!("mov.u32 %r7, {a}; mov.u32 {a}, {b}; mov.u32 {b}, %r7;"),
@@ -48,6 +48,15 @@ impl Writer {
                 "and.b32 %r7, {a}, 12; mov.u32 %r8, own; add.u32 %r7, %r7, %r8; st.local.u32 [%r7], {b}; ld.local.u32 {d}, [own+4];"
             ),
             6 => format!("and.b32 %r7, {a}, 7; mad.wide.u32 %d0, %r7, 4, %out; red.global.add.u32 [%d0+2016], {b};"),
+            7 => format!(
+                "setp.lt.s32 %p1, {a}, {b}; setp.ne.u32 %p2, {d}, {constant}; not.pred %p1, %p1; not.pred %p2, %p2; \
+                 {}.pred %p1, %p1, %p2; selp.b32 %r7, {a}, {constant}, %p1; selp.b32 {d}, %r7, {b}, %p1;",
+                ["and", "or", "xor"][constant as usize % 3]
+            ),
+            8 => format!(
+                "max.s32 %r7, {a}, 0; min.s32 %r7, %r7, 6; mad.wide.s32 %d0, %r7, 4, %out; ld.global.u32 %r7, [%d0+1980]; \
+                 and.b32 %r8, {b}, 0xfffff; div.u32 %r8, %r8, {constant}; add.s32 {d}, %r7, %r8;"
+            ),
             _ => {
                 let operations =
                     ["add.s32", "sub.s32", "xor.b32", "min.s32", "max.u32", "div.s32", "rem.u32", "shr.s32"];

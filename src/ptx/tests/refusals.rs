@@ -66,7 +66,7 @@ fn damaged_text_is_refused_or_runs_safely() {
             1 => damaged.truncate(at),
             _ => {}
         }
-        match test.run_text(&damaged, random.bool(), if random.bool() { Way::Lanes } else { Way::Threads }) {
+        match test.run_text(&damaged, random.bool(), if random.bool() { Way::Lanes } else { Way::Threads }, true) {
             Ok(_) => ran += 1,
             Err(error) => assert_ne!(error.status(), Status::Internal, "{error}\n{}", damaged.escape_ascii()),
         }

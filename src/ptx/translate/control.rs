@@ -9,7 +9,7 @@ use crate::ptx::builder::Value;
 use crate::ptx::isa::{Opcode, Type};
 use crate::ptx::program::{BUDGET, Instruction, Operand, Register};
 use crate::ptx::range::Range;
-use crate::ptx::run::Cause;
+use crate::ptx::run::{Cause, Frame};
 
 /// A way into a block of the program that has not been translated yet.
 pub(super) struct Edge {
@@ -38,6 +38,11 @@ impl Translator<'_> {
                 let condition = self.read(guard, Type::Pred)?;
                 if let Some(taken) = condition.known() {
                     self.go_to(if taken != 0 { target } else { next });
+                    return Ok(());
+                }
+                if self.can_skip_to(target) {
+                    self.skip(condition, target);
+                    self.go_to(next);
                     return Ok(());
                 }
                 let sides = [(self.b.new_block(), target), (self.b.new_block(), next)];
@@ -86,6 +91,7 @@ impl Translator<'_> {
         let target = self.flow.block_at(instruction);
         let live = &self.flow.blocks[target].live;
         let mut edge = Edge { from: self.b.block, slots: live.iter().map(|&register| self.slot(register)).collect() };
+        self.join_skips(target, &mut edge.slots);
         if target > self.current {
             self.open_edges += 1;
             return self.edges[target].push(edge);
@@ -124,6 +130,14 @@ impl Translator<'_> {
         self.b.jump(header.block, &arguments);
     }
 
+    /// Has a value computed here, before a loop. Cranelift computes each where it is first used, and lifts it out of
+    /// only one loop if it has a constant operand.
+    fn pin(&mut self, value: Value) {
+        if !self.is_for_lanes() && self.b.is_computed(value) && self.pinned.insert(self.b.ssa(value)) {
+            self.b.store(value, self.thread.frame, std::mem::offset_of!(Frame, fault_detail));
+        }
+    }
+
     /// Starts a block of the program from the edges into it. Returns false if it cannot be reached.
     pub(super) fn enter(&mut self, index: usize, repeats: bool) -> bool {
         let edges = std::mem::take(&mut self.edges[index]);
@@ -134,6 +148,7 @@ impl Translator<'_> {
             return false;
         }
         if repeats {
+            self.has_met_loop = true;
             self.survey.stop();
         }
         self.current = index;
@@ -157,6 +172,10 @@ impl Translator<'_> {
             let slot = match range {
                 Some(Range { low, high }) if low == high => Slot::Held(Value::constant(ty, low)),
                 Some(_) if !crosses_wait && slots().all(|slot| slot == edges[0].slots[position]) => {
+                    if let (Slot::Held(value), true) = (edges[0].slots[position], repeats) {
+                        self.b.block = edges[0].from;
+                        self.pin(value);
+                    }
                     edges[0].slots[position]
                 }
                 Some(range) if crosses_wait || slots().any(|slot| matches!(slot, Slot::Saved(..))) => {

@@ -30,6 +30,8 @@ pub(in crate::ptx) enum Effect {
 pub(in crate::ptx) struct Access {
     /// A bit for each store that it may reach.
     pub stores: u8,
+    /// Whether it is known to lie in the only one.
+    pub is_inside: bool,
     pub bytes: u32,
     /// The bytes of the vector that it is an element of, and its offset in that.
     pub vector: [u32; 2],
@@ -60,7 +62,6 @@ pub(in crate::ptx) enum Atomic {
 /// Functions of f32 that compiled code spells out, and lanes take as one operation.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::ptx) enum Fused {
-    Exp2 { flushes: bool },
     FmaDown,
     Min,
     Max,

@@ -1,5 +1,5 @@
 //! The two instructions that every `exp` has, and that processors lack. They are spelled out, since a call would cost
-//! more than they do, and give the bits of their twins in [`math`].
+//! more than they do.
 
 use cranelift_codegen::ir::Opcode::{Fadd, Fdemote, Fmul, Fneg, Fpromote, Fsub};
 use cranelift_codegen::ir::condcodes::FloatCC;
@@ -10,10 +10,8 @@ use crate::ptx::builder::Value;
 use crate::ptx::run::math;
 
 impl Translator<'_> {
+    /// Within one unit in the last place, where a GPU is within two.
     pub(super) fn exp2(&mut self, a: Value, flushes: bool) -> Value {
-        if self.is_for_lanes() {
-            return self.effect(Effect::Fused(Fused::Exp2 { flushes }), &[a], F32);
-        }
         let (b, number) = (&mut self.b, |number: f32| a.like_float(number.into()));
         let [lowest, highest] = math::EXP2_BOUNDS.map(number);
         let is_below = b.compare_floats(FloatCC::LessThan, a, lowest);
@@ -31,6 +29,7 @@ impl Translator<'_> {
             .expect("it has terms");
         let shifted = b.as_integer(shifted);
         let exponent = b.sub(shifted, int(math::ROUNDER.to_bits().into()));
+        // The power of two is applied in halves, since it may lie just outside the range of an f32.
         let half = b.shift_right(exponent, int(1), true);
         for part in [half, b.sub(exponent, half)] {
             let biased = b.add(part, int(127));
@@ -43,7 +42,7 @@ impl Translator<'_> {
         b.select(is_flushed, number(0.0), power)
     }
 
-    /// `a × b + c` of f32, rounded down.
+    /// `a × b + c` of f32, rounded down. It gives the bits of [`math::directed_fma`].
     pub(super) fn fma_down(&mut self, a: Value, b: Value, c: Value) -> Value {
         if self.is_for_lanes() {
             return self.effect(Effect::Fused(Fused::FmaDown), &[a, b, c], F32);

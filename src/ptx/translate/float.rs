@@ -132,12 +132,38 @@ impl Translator<'_> {
         if self.is_for_lanes() && !keeps_nan && a.ty == F32 {
             return self.effect(Effect::Fused(if greatest { Fused::Max } else { Fused::Min }), &[a, b], F32);
         }
+        // There, Cranelift's own minimum takes several jumps. Before any loop, a new block would upset a prologue.
+        if cfg!(target_arch = "x86_64") && !self.is_for_lanes() && !keeps_nan && self.has_met_loop {
+            return self.extreme_by_both_orders(greatest, a, b);
+        }
         let [a, b] = [(a, b), (b, a)].map(|(this, that)| {
             let is_nan =
                 if keeps_nan { Value::truth(false) } else { self.b.compare_floats(FloatCC::Unordered, this, this) };
             self.b.select(is_nan, that, this)
         });
         self.b.binary(if greatest { ir::Opcode::Fmax } else { ir::Opcode::Fmin }, a, b)
+    }
+
+    /// A comparison's two orders differ only for the two zeros, or for a NaN.
+    fn extreme_by_both_orders(&mut self, greatest: bool, a: Value, b: Value) -> Value {
+        let (numbers, with_nan, joined) = (self.b.new_block(), self.b.new_cold_block(), self.b.new_block());
+        let are_numbers = self.b.compare_floats(FloatCC::Ordered, a, b);
+        self.b.branch(are_numbers, numbers, with_nan);
+
+        self.b.block = numbers;
+        let [one, other] = [(a, b), (b, a)].map(|(lower, upper)| {
+            let is_less = self.b.compare_floats(FloatCC::LessThan, lower, upper);
+            if greatest { self.b.select(is_less, upper, lower) } else { self.b.select(is_less, lower, upper) }
+        });
+        let extreme = self.b.binary(if greatest { ir::Opcode::Band } else { ir::Opcode::Bor }, one, other);
+        self.b.jump(joined, &[extreme]);
+
+        self.b.block = with_nan;
+        let is_number = self.b.compare_floats(FloatCC::Ordered, a, a);
+        let number = self.b.select(is_number, a, b);
+        self.b.jump(joined, &[number]);
+        self.b.block = joined;
+        self.b.parameter(joined, a.ty)
     }
 
     /// Flushes and clamps a result, as the instruction asks.

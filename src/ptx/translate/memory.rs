@@ -68,23 +68,22 @@ impl Translator<'_> {
         (offset, inside)
     }
 
-    /// Those of `stores` that an address may lie in. An index into a mesh does not lead into the arrays, nor the reverse.
+    /// Those of `stores` that an address may lie in. An index into a mesh leads nowhere else, and one into an array not into a mesh.
     fn reachable(&mut self, stores: &[Store], address: Value) -> Vec<Store> {
         let pointer = self.b.without_offset(address).and_then(|pointer| self.loaded_words.get(&pointer));
         self.sites.pointer_arrays.extend(pointer);
         let (start, layout) = (self.b.constant_term(address), self.task.layout);
         let starts_in = |store: Store| start.wrapping_sub(layout.window(store).origin) < layout.window(store).bytes;
         let is_ruled_out = |store: Store| match store {
-            Store::Global => starts_in(Store::Meshes),
             Store::Meshes => starts_in(Store::Global),
-            _ => false,
+            _ => starts_in(Store::Meshes),
         };
         stores.iter().copied().filter(|&store| !is_ruled_out(store)).collect()
     }
 
     /// What lanes need to know to check an access as they run.
     fn describe_access(&mut self, stores: &[Store], address: Value, bytes: u32, writes: bool) -> Result<Access> {
-        let mut possible = 0;
+        let (mut possible, mut is_inside) = (0, false);
         for store in self.reachable(stores, address) {
             let inside = self.offset_in(self.task.layout.window(store), address, bytes.into()).1.known();
             match (inside, store.is_writable() || !writes) {
@@ -92,6 +91,7 @@ impl Translator<'_> {
                 (Some(1) | None, true) => possible |= 1 << store as u8,
                 _ => {}
             }
+            is_inside |= inside == Some(1);
         }
         self.sites.stray_addresses.extend(address.known().filter(|_| possible == 0));
         let reach = match (address.range, self.b.constant_term(address)) {
@@ -102,6 +102,7 @@ impl Translator<'_> {
         };
         Ok(Access {
             stores: possible,
+            is_inside,
             bytes,
             vector: [bytes, 0],
             offset: 0,

@@ -15,10 +15,11 @@ mod integer;
 mod memory;
 mod prologue;
 mod registers;
+mod skip;
 mod threads;
 mod wait;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir;
@@ -27,6 +28,7 @@ use self::control::{Edge, Header};
 pub(super) use self::effects::{Access, Atomic, Effect, Fused};
 use self::prologue::{Prologue, Survey};
 use self::registers::{Registers, Slot};
+use self::skip::Skip;
 use self::threads::{Thread, ThreadLoops};
 use super::builder::{Builder, Value};
 use super::flow::Flow;
@@ -107,6 +109,8 @@ struct Translator<'a> {
     /// For each block of the program: the edges into it so far, and what it expects if it starts a loop.
     edges: Vec<Vec<Edge>>,
     headers: Vec<Option<Header>>,
+    /// The branches that are skipped on the way through a block.
+    skips: HashMap<usize, Vec<Skip>>,
     /// The edges that lead into blocks that have not been entered yet.
     open_edges: usize,
     /// The blocks that were taken not to start a loop, wrongly.
@@ -115,6 +119,9 @@ struct Translator<'a> {
     dead_loops: Vec<usize>,
     /// Where a thread goes on after each of `sites.waits`.
     resumes: Vec<ir::Block>,
+    has_met_loop: bool,
+    /// The values that have been computed before a loop.
+    pinned: HashSet<ir::Value>,
     /// For each word that was loaded from an array, the constant part of its address.
     loaded_words: HashMap<ir::Value, u64>,
 }
@@ -166,10 +173,13 @@ impl<'a> Translator<'a> {
             line: 0,
             edges: flow.blocks.iter().map(|_| Vec::new()).collect(),
             headers: flow.blocks.iter().map(|_| None).collect(),
+            skips: HashMap::new(),
             open_edges: 0,
             missed_loops: Vec::new(),
             dead_loops: Vec::new(),
             resumes: Vec::new(),
+            has_met_loop: false,
+            pinned: HashSet::new(),
             loaded_words: HashMap::new(),
         }
     }

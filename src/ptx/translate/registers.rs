@@ -1,6 +1,6 @@
 //! What is known about each register, and the reading and writing of operands.
 
-use cranelift_codegen::ir::types::{I8, I32};
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{self, condcodes::IntCC};
 
 use super::{Translator, int, machine_type, unsupported_form};
@@ -214,8 +214,7 @@ impl Translator<'_> {
 
     /// Whether any bit is set.
     pub(super) fn is_set(&mut self, value: Value) -> Value {
-        let is_predicate = value.ty == I8 && value.range.high <= 1;
-        if is_predicate { value } else { self.b.compare(IntCC::NotEqual, value, value.like(0)) }
+        if value.is_predicate() { value } else { self.b.compare(IntCC::NotEqual, value, value.like(0)) }
     }
 
     fn special(&mut self, special: Special, axis: usize) -> Value {

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, InstructionData, Opcode};
 
+use super::fused::Form;
 use super::machine::NOWHERE;
 use super::order::{self, Entry};
 use super::routine::{Run, Vectors};
@@ -16,6 +17,7 @@ use super::{Exit, arithmetic, memory};
 use crate::error::Result;
 use crate::ptx::run::Wait;
 use crate::ptx::run::math::Function;
+use crate::ptx::space::{Layout, Store};
 use crate::ptx::translate::{Access, Effect, Translation};
 
 #[derive(Default)]
@@ -41,6 +43,7 @@ pub(super) struct Variable {
 #[derive(Clone, Copy)]
 pub(super) struct DraftOp {
     pub run: Run,
+    pub form: Option<Form>,
     pub kind: Kind,
     pub to: usize,
     pub from: [usize; 4],
@@ -70,6 +73,7 @@ struct Halves {
 struct Lowerer<'a> {
     translation: &'a Translation,
     dfg: &'a ir::DataFlowGraph,
+    layout: &'a Layout,
     vectors: Vectors,
     draft: Draft,
     values: SecondaryMap<ir::Value, Option<Halves>>,
@@ -80,11 +84,12 @@ struct Lowerer<'a> {
     numbers: SecondaryMap<ir::Block, (u32, u32)>,
 }
 
-pub(super) fn lower(translation: &Translation, vectors: Vectors) -> Result<Draft> {
+pub(super) fn lower(translation: &Translation, layout: &Layout, vectors: Vectors) -> Result<Draft> {
     let (function, dfg) = (&translation.function, &translation.function.dfg);
     let mut this = Lowerer {
         translation,
         dfg,
+        layout,
         vectors,
         draft: Draft::default(),
         values: SecondaryMap::new(),
@@ -152,6 +157,7 @@ impl Lowerer<'_> {
         let from = std::array::from_fn(|nth| operands.get(nth).copied().unwrap_or(NOTHING));
         self.draft.ops.push(DraftOp {
             run,
+            form: None,
             kind,
             to,
             from,
@@ -160,6 +166,12 @@ impl Lowerer<'_> {
             ends_block: false,
         });
         to
+    }
+
+    /// Notes the form of the operation that has just written a variable.
+    fn formed(&mut self, form: impl Into<Option<Form>>, variable: usize) -> usize {
+        self.draft.ops.last_mut().expect("it was just pushed").form = form.into();
+        variable
     }
 
     /// The operation before it has only named the exit's operands.
@@ -337,6 +349,15 @@ impl Lowerer<'_> {
         }
         let to = self.variable(is_wide, self.dfg.value_type(self.dfg.first_result(instruction)).is_float());
         self.push(run, Kind::Effect, to, &[address], self.draft.accesses.len() - 1);
+        // Lanes have no memory of their own in these, and a narrow address cannot wrap into them.
+        let is_plain = |&store: &Store| {
+            let window = self.layout.window(store);
+            access.stores == 1 << store as u8
+                && window.origin + window.bytes <= u32::MAX.into()
+                && window.bytes <= i32::MAX as u64
+        };
+        let store = [Store::Global, Store::Meshes, Store::Data].into_iter().find(is_plain);
+        self.formed(store.filter(|_| is_narrow && access.bytes == 4).map(Form::Load), to);
         self.completed(to)
     }
 }

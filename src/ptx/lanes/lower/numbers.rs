@@ -7,11 +7,16 @@ use cranelift_codegen::ir::{self, InstructionData, Opcode};
 use super::{Halves, Kind, Lowerer};
 use crate::error::{Result, bail};
 use crate::ptx::lanes::arithmetic::{self, quotient, saturated};
+use crate::ptx::lanes::fused::Form;
 use crate::ptx::run::math::{self, Rounding};
 use crate::ptx::translate::Fused;
 
-/// The variable of a function of up to three variables.
+/// The variable of a function of up to three variables. Any [`Form`] that it has comes first, in brackets.
 macro_rules! compute {
+    ($this:expr, [$form:expr] $($rest:tt)*) => {{
+        let variable = compute!($this, $($rest)*);
+        $this.formed($form, variable)
+    }};
     ($this:expr, |$a:ident: $A:ty| $body:expr, $x:expr) => {
         compute!($this, |$a: $A, _b: (), _c: ()| $body, $x, super::NOTHING, super::NOTHING)
     };
@@ -143,7 +148,11 @@ impl Lowerer<'_> {
             Some(low) if bits < 32 => {
                 let mask = self.constant((1 << bits) - 1, false);
                 let keeps_zeros = matches!(opcode, Opcode::Band | Opcode::Bor | Opcode::Bxor | Opcode::Select);
-                Some(if keeps_zeros { low } else { compute!(self, |a: u32, b: u32| a & b, low, mask) })
+                Some(if keeps_zeros {
+                    low
+                } else {
+                    compute!(self, [Form::Integer(Opcode::Band)] |a: u32, b: u32| a & b, low, mask)
+                })
             }
             low => low,
         };
@@ -167,6 +176,7 @@ impl Lowerer<'_> {
         } else {
             y
         };
+        let shift = self.draft.variables[amount].constant.map(|amount| Form::Shift(opcode, amount));
         Ok(Some(match opcode {
             Opcode::Ireduce => x,
             Opcode::Sextend => self.signed(last),
@@ -174,24 +184,29 @@ impl Lowerer<'_> {
                 .or_else(|| self.factors(last).map(|it| (it.0, x)))
             {
                 Some(([a, b], c)) => {
-                    compute!(self, |a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c), a, b, c)
+                    compute!(self, [Form::MultiplyAdd] |a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c), a, b, c)
                 }
-                None => compute!(self, |a: u32, b: u32| a.wrapping_add(b), x, y),
+                None => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a.wrapping_add(b), x, y),
             },
-            Opcode::Isub => compute!(self, |a: u32, b: u32| a.wrapping_sub(b), x, y),
-            Opcode::Imul => compute!(self, |a: u32, b: u32| a.wrapping_mul(b), x, y),
-            Opcode::Band => compute!(self, |a: u32, b: u32| a & b, x, y),
-            Opcode::Bor => compute!(self, |a: u32, b: u32| a | b, x, y),
-            Opcode::Bxor => compute!(self, |a: u32, b: u32| a ^ b, x, y),
+            Opcode::Isub => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a.wrapping_sub(b), x, y),
+            Opcode::Imul => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a.wrapping_mul(b), x, y),
+            Opcode::Band => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a & b, x, y),
+            Opcode::Bor => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a | b, x, y),
+            Opcode::Bxor => compute!(self, [Form::Integer(opcode)] |a: u32, b: u32| a ^ b, x, y),
             Opcode::Select => self.select(result, operands[0], [self.low(operands[1]), y]),
-            Opcode::Ishl if shifts => compute!(self, |a: u32, b: u32| a.wrapping_shl(b), x, amount),
-            Opcode::Ushr if shifts && all_fit => compute!(self, |a: u32, b: u32| a.wrapping_shr(b), x, amount),
-            Opcode::Udiv if all_fit => compute!(self, |a: u32, b: u32| quotient(a, b), x, y),
+            Opcode::Ishl if shifts => compute!(self, [shift] |a: u32, b: u32| a.wrapping_shl(b), x, amount),
+            Opcode::Ushr if shifts && all_fit => compute!(self, [shift] |a: u32, b: u32| a.wrapping_shr(b), x, amount),
+            Opcode::Udiv if all_fit => {
+                let form = operands.iter().all(|&it| self.highest(it) < 1 << 23).then_some(Form::SmallQuotient);
+                compute!(self, [form] |a: u32, b: u32| quotient(a, b), x, y)
+            }
             Opcode::Urem if all_fit => {
                 compute!(self, |a: u32, b: u32| a.wrapping_sub(quotient(a, b).wrapping_mul(b)), x, y)
             }
             _ if bits > 32 => return Ok(None),
-            Opcode::Sshr => compute!(self, |a: i32, b: u32| a.wrapping_shr(b), self.signed(operands[0]), amount),
+            Opcode::Sshr => {
+                compute!(self, [shift] |a: i32, b: u32| a.wrapping_shr(b), self.signed(operands[0]), amount)
+            }
             Opcode::Sdiv | Opcode::Srem => {
                 let (x, y) = (self.signed(operands[0]), self.signed(last));
                 let divide = |a: i32, b: i32| {
@@ -267,25 +282,25 @@ impl Lowerer<'_> {
                 if self.dfg.value_type(a) == I32 =>
             {
                 if [self.low(a), self.low(b)] == [then, otherwise] {
-                    return compute!(self, |a: i32, b: i32| a.min(b), then, otherwise);
+                    return compute!(self, [Form::Integer(Opcode::Smin)] |a: i32, b: i32| a.min(b), then, otherwise);
                 } else if [self.low(b), self.low(a)] == [then, otherwise] {
-                    return compute!(self, |a: i32, b: i32| a.max(b), then, otherwise);
+                    return compute!(self, [Form::Integer(Opcode::Smax)] |a: i32, b: i32| a.max(b), then, otherwise);
                 }
             }
             Some(InstructionData::FloatCompare { cond: FloatCC::LessThan, args: [a, b], .. })
                 if self.dfg.value_type(a) == F32 =>
             {
                 if [self.low(a), self.low(b)] == [then, otherwise] {
-                    return compute!(self, |a: f32, b: f32| if a < b { a } else { b }, then, otherwise);
+                    return compute!(self, [Form::Nearer { greatest: false }] |a: f32, b: f32| if a < b { a } else { b }, then, otherwise);
                 } else if [self.low(b), self.low(a)] == [then, otherwise] {
-                    return compute!(self, |a: f32, b: f32| if b < a { a } else { b }, then, otherwise);
+                    return compute!(self, [Form::Nearer { greatest: true }] |a: f32, b: f32| if b < a { a } else { b }, then, otherwise);
                 }
             }
             _ => {}
         }
         let (condition, is_negated) = self.condition(condition);
         let [then, otherwise] = if is_negated { [otherwise, then] } else { [then, otherwise] };
-        let chosen = compute!(self, |a: u32, b: u32, c: u32| if a != 0 { b } else { c }, condition, then, otherwise);
+        let chosen = compute!(self, [Form::Select] |a: u32, b: u32, c: u32| if a != 0 { b } else { c }, condition, then, otherwise);
         self.draft.variables[chosen].is_float = self.dfg.value_type(result).is_float();
         chosen
     }
@@ -304,7 +319,7 @@ impl Lowerer<'_> {
             (_, Some(both)) => (condition, both.into(), false),
             _ => (condition, [self.wide(a), self.wide(b)], true),
         };
-        match condition {
+        let truths = match condition {
             Equal => either!(is_wide, T: u32 | u64 => compute!(self, |a: T, b: T| u32::from(a == b), x, y)),
             NotEqual => either!(is_wide, T: u32 | u64 => compute!(self, |a: T, b: T| u32::from(a != b), x, y)),
             SignedLessThan => either!(is_wide, T: i32 | i64 => compute!(self, |a: T, b: T| u32::from(a < b), x, y)),
@@ -313,7 +328,8 @@ impl Lowerer<'_> {
             }
             UnsignedLessThan => either!(is_wide, T: u32 | u64 => compute!(self, |a: T, b: T| u32::from(a < b), x, y)),
             _ => either!(is_wide, T: u32 | u64 => compute!(self, |a: T, b: T| u32::from(a <= b), x, y)),
-        }
+        };
+        self.formed((!is_wide).then_some(Form::Compare(condition)), truths)
     }
 
     /// A float's bits, whatever their range.
@@ -323,7 +339,8 @@ impl Lowerer<'_> {
 
     fn compare_floats(&mut self, condition: FloatCC, a: ir::Value, b: ir::Value) -> Result<usize> {
         let (x, y) = (self.float_operand(a), self.float_operand(b));
-        either!(self.dfg.value_type(a) != F32, T: f32 | f64 => Ok(match condition {
+        let is_wide = self.dfg.value_type(a) != F32;
+        let truths = either!(is_wide, T: f32 | f64 => match condition {
             FloatCC::GreaterThan | FloatCC::GreaterThanOrEqual => return self.compare_floats(condition.swap_args(), b, a),
             FloatCC::Equal => compute!(self, |a: T, b: T| u32::from(a == b), x, y),
             FloatCC::NotEqual => compute!(self, |a: T, b: T| u32::from(a != b), x, y),
@@ -332,13 +349,14 @@ impl Lowerer<'_> {
             FloatCC::Ordered => compute!(self, |a: T, b: T| u32::from(!a.is_nan() & !b.is_nan()), x, y),
             FloatCC::Unordered => compute!(self, |a: T, b: T| u32::from(a.is_nan() | b.is_nan()), x, y),
             _ => bail!(Internal, "lanes cannot compare by {condition}"),
-        }))
+        });
+        Ok(self.formed((!is_wide).then_some(Form::CompareFloats(condition)), truths))
     }
 
     fn float(&mut self, opcode: Opcode, ty: ir::Type, operands: &[ir::Value]) -> Result<usize> {
         let [x, y, z] = [0, 1, 2].map(|nth| self.float_operand(operands[nth.min(operands.len() - 1)]));
         let (source, small) = (self.dfg.value_type(operands[0]), self.as_i32(operands[0]));
-        either!((if ty.is_float() { ty } else { source }) != F32, T: f32 | f64 => Ok(match (opcode, small) {
+        let result = either!((if ty.is_float() { ty } else { source }) != F32, T: f32 | f64 => match (opcode, small) {
             (Opcode::Fadd, _) => compute!(self, |a: T, b: T| a + b, x, y),
             (Opcode::Fsub, _) => compute!(self, |a: T, b: T| a - b, x, y),
             (Opcode::Fmul, _) => compute!(self, |a: T, b: T| a * b, x, y),
@@ -370,15 +388,20 @@ impl Lowerer<'_> {
                 }
             }
             _ => bail!(Internal, "lanes cannot compute {opcode}"),
-        }))
+        });
+        let has_form = match opcode {
+            Opcode::FcvtFromSint => ty == F32 && small.is_some(),
+            Opcode::FcvtToSintSat => (ty, source) == (I32, F32),
+            Opcode::Fcopysign | Opcode::Fmin | Opcode::Fmax => false,
+            _ => (ty, source) == (F32, F32),
+        };
+        Ok(self.formed(has_form.then_some(Form::Float(opcode)), result))
     }
 
     /// What would be many operations, on f32.
     pub(super) fn fused(&mut self, function: Fused, operands: &[ir::Value]) -> Halves {
         let [x, y, z] = [0, 1, 2].map(|nth| self.low(operands[nth]));
         let result = match function {
-            Fused::Exp2 { flushes: false } => compute!(self, |a: f32| math::exp2(a), x),
-            Fused::Exp2 { flushes: true } => compute!(self, |a: f32| if a < -126.0 { 0.0 } else { math::exp2(a) }, x),
             Fused::FmaDown => {
                 compute!(self, |a: f32, b: f32, c: f32| math::directed_fma(a, b, c, Rounding::Down), x, y, z)
             }
@@ -411,6 +434,12 @@ impl Lowerer<'_> {
                 y
             ),
         };
+        let is_moderate = |bits: u64| (1.0..=1e30).contains(&f32::from_bits(bits as u32));
+        let form = match function {
+            Fused::FmaDown => self.draft.variables[z].constant.is_some_and(is_moderate).then_some(Form::FmaDown),
+            extreme => Some(Form::Extreme { greatest: matches!(extreme, Fused::Max) }),
+        };
+        self.formed(form, result);
         self.completed(result)
     }
 }
