@@ -72,15 +72,13 @@ fn compute(folder: &Path, library: &Path) {
         peer_cold.extend(paced(period, Duration::ZERO, || peer.run()));
         take_turn(&warm);
         peer_warm.extend(paced(period, lead, || peer.run()));
-        back_to_back.push(support::race([&mut || instance.step().unwrap(), &mut || peer.run()]));
+        back_to_back.extend(support::race([&mut || instance.step().unwrap()]));
     }
-    let [ours, theirs] = [0, 1].map(|side| median(back_to_back.iter().map(|pair| pair[side]).collect()));
     let [ours_cold, ours_warm] = [&cold, &warm].map(|control| microseconds(control.statistics().compute.p50));
     let (theirs_cold, theirs_warm) = (median(peer_cold), median(peer_warm));
 
     println!("| `agile-g1`, median | Spinal, µs | ONNX Runtime, µs | Times faster |\n|---|--:|--:|--:|");
     for (name, ours, theirs) in [
-        ("Back to back", ours, theirs),
         ("At 50 Hz, neither warmed", ours_cold, theirs_cold),
         ("At 50 Hz, both warmed for 2 ms", ours_warm, theirs_warm),
         ("At 50 Hz, each as it comes: Spinal warmed", ours_warm, theirs_cold),
@@ -90,7 +88,7 @@ fn compute(folder: &Path, library: &Path) {
     let share = 100.0 * warm.statistics().warming.div_duration_f64(TURNS * TURN);
     println!(
         "\nIn the loop a tick takes {:.2} times its back-to-back time. Warming takes {share:.1}% of a CPU.\n",
-        ours_warm / ours
+        ours_warm / median(back_to_back)
     );
 }
 
