@@ -13,6 +13,7 @@ install(DIRECTORY examples-c ros2 DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal"
 # The pipelines that the examples run. The crate leaves them out.
 install(DIRECTORY tests/data/quadruped tests/data/tiny tests/data/warp_robot
         DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal/tests/data" OPTIONAL)
+install(FILES tests/data/robot.yaml DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal/tests/data" OPTIONAL)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/spinal")
 install(EXPORT spinal NAMESPACE spinal:: FILE spinal-config.cmake DESTINATION "${package_folder}")

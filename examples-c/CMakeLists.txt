@@ -22,7 +22,7 @@ endforeach()
 
 set(CMAKE_C_STANDARD 99)
 add_compile_options(-Wall -Wextra -Werror)
-foreach(example minimal controller policy_loop)
+foreach(example minimal controller policy_loop robot)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE spinal::spinal)
   add_executable(${example}_static ${example}.c)

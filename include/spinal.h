@@ -132,6 +132,8 @@ typedef int32_t spinal_status;
 #define SPINAL_PERMISSION_DENIED 23
 // The device or its driver failed.
 #define SPINAL_DEVICE_FAULT 24
+// The robot's file does not let the present mode lead to that one.
+#define SPINAL_NOT_ALLOWED 25
 
 // How much a log line matters.
 typedef int32_t spinal_log_level;
@@ -284,6 +286,8 @@ typedef struct spinal_load_options {
     spinal_weights weights;
     // The most bytes of working memory that an instance may have; 0 means 1 GiB.
     size_t arena_limit;
+    // A robot's file, or any other YAML file, whose `guards` section the pipeline's instances start with; or null.
+    const char *guards;
 } spinal_load_options;
 
 // One file of a pipeline's folder, in memory.
@@ -305,7 +309,40 @@ typedef struct spinal_pipeline_info {
     uint32_t warning_count;
     // 1 if a tick never allocates, locks or enters the kernel, except to wake or await its workers; else 0.
     uint32_t is_real_time;
+    // The names of a robot's modes. Any other pipeline has none.
+    const char *const *modes;
+    size_t mode_count;
 } spinal_pipeline_info;
+
+// What a port holds, whichever dialect its kind is written in. Velocities and accelerations are in the body's own
+// frame; positions and rotations in the world's. More may be added: treat those as SPINAL_ROLE_OTHER.
+typedef int32_t spinal_role;
+#define SPINAL_ROLE_OTHER 0
+#define SPINAL_ROLE_JOINT_POSITION 1
+#define SPINAL_ROLE_JOINT_VELOCITY 2
+#define SPINAL_ROLE_JOINT_EFFORT 3
+#define SPINAL_ROLE_KP 4
+#define SPINAL_ROLE_KD 5
+#define SPINAL_ROLE_POSITION 6
+#define SPINAL_ROLE_ROTATION 7
+#define SPINAL_ROLE_LINEAR_VELOCITY 8
+#define SPINAL_ROLE_ANGULAR_VELOCITY 9
+#define SPINAL_ROLE_LINEAR_ACCELERATION 10
+// A position and a rotation.
+#define SPINAL_ROLE_POSE 11
+// A linear and an angular velocity.
+#define SPINAL_ROLE_TWIST 12
+#define SPINAL_ROLE_IMAGE 13
+// A robot's output that is 1 for its present mode, and 0 for the others.
+#define SPINAL_ROLE_MODE 14
+// A robot's input that one of its feeds gives. In a loop, give it no writer and no binding.
+#define SPINAL_ROLE_FED 15
+// A port flag: it says what should be, and not what is.
+#define SPINAL_PORT_COMMAND 1
+// A port flag: the guards that the pipeline was loaded with say how old this input may be.
+#define SPINAL_PORT_HAS_MAX_AGE 2
+// A port flag: they give this output safe values.
+#define SPINAL_PORT_HAS_SAFE_VALUES 4
 
 // An input or an output. Its pointers last as long as the pipeline's handle.
 typedef struct spinal_port_info {
@@ -325,6 +362,13 @@ typedef struct spinal_port_info {
     uint32_t is_setpoint;
     // The axis whose rows are successive instants, or -1.
     int32_t temporal_axis;
+    spinal_role role;
+    // Any of SPINAL_PORT_*.
+    uint32_t flags;
+    // The one body that a "frame/" kind names, or null for the robot's base.
+    const char *body;
+    // A name for each element, in order, if one axis holds them all; else null.
+    const char *const *element_names;
 } spinal_port_info;
 
 // One axis of a port. Its pointers last as long as the pipeline's handle.
@@ -351,7 +395,8 @@ typedef struct spinal_pipeline spinal_pipeline;
 // Fills in the defaults. Real-time.
 spinal_status spinal_load_options_init(struct spinal_load_options *options, size_t size);
 
-// Loads a policy's folder, its description, recipe or config, or a bare model. The caller frees the pipeline. Set-up.
+// Loads a policy's folder, its description, recipe or config, a bare model, or a robot's file. The caller frees the
+// pipeline. Set-up.
 spinal_status spinal_pipeline_load(const char *path,
                                    const struct spinal_load_options *options,
                                    struct spinal_pipeline **pipeline);
@@ -890,6 +935,8 @@ typedef struct spinal_reading {
     int64_t latch_time_ns;
     // When its outputs were released.
     int64_t release_time_ns;
+    // The mode that a robot's outputs are of, as its place among those of spinal_pipeline_info; or -1.
+    int64_t mode;
 } spinal_reading;
 
 // Runs in the loop's thread just before the latch, to fill the tensors of the instance's binding set 0. It returns
@@ -1088,7 +1135,7 @@ spinal_status spinal_loop_reclaim(struct spinal_loop *loop, spinal_ticket ticket
 
 // Gives the number of the first tick that a request affects; `tick` may be null. SPINAL_TIMEOUT means not yet,
 // SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear or a reset left a fault standing:
-// a later one, or one that needs a reset. Real-time.
+// a later one, or one that needs a reset. A mode may be refused with other statuses too. Real-time.
 spinal_status spinal_loop_acknowledged(const struct spinal_loop *loop, spinal_ticket ticket, uint64_t *tick);
 
 // As spinal_loop_acknowledged, but it first waits for the request. The timeout is in real time, and a negative one is
@@ -1227,6 +1274,47 @@ spinal_status spinal_reader_get_reading(struct spinal_reader *reader, spinal_rea
 
 // Describes the fault that stood at the last read or sample, if any. Real-time.
 spinal_status spinal_reader_get_fault(struct spinal_reader *reader, spinal_fault *fault);
+
+// ======== Robots and feeds ========
+//
+// A robot's file loads as a pipeline that has modes. A feed is a slow loop whose outputs are a fast one's inputs.
+
+// An output of a feed, and the input that it becomes.
+typedef struct spinal_link {
+    size_t output;
+    size_t input;
+} spinal_link;
+
+// Switches a robot to a mode from the next tick on. Asking for the present one changes nothing. It gives
+// SPINAL_NOT_ALLOWED if the file forbids the switch, SPINAL_FAULTED while a fault stands, and SPINAL_UNBOUND if the
+// mode needs an input that has no value. Real-time.
+spinal_status spinal_instance_request_mode(spinal_instance *instance, const char *mode);
+
+// Asks a robot for a mode, or gives SPINAL_NOT_FOUND. `ticket`, which may be null, tells whether it was granted: it is
+// refused as on an instance, and with SPINAL_STALE if the mode needs an input that is too old. A refusal is logged.
+// Real-time, as spinal_loop_request is.
+spinal_status spinal_loop_request_mode(spinal_loop *loop, const char *mode, spinal_ticket *ticket);
+
+// Has each good tick of `feed` give some of the loop's inputs, which count as being as old as the oldest measurement
+// behind them. With no links, every output goes to the input of its short name, if there is one. From now on the loop
+// starts, stops, advances, clears, resets and collects the feed along with itself, and keeps it alive; the caller still
+// frees its handle. Neither may be running. Set-up.
+spinal_status spinal_loop_add_feed(spinal_loop *loop,
+                                   spinal_loop *feed,
+                                   const struct spinal_link *links,
+                                   size_t link_count);
+
+// Gives a new handle to one of a loop's feeds, whose inputs need writers; or SPINAL_NOT_FOUND past the last. Those of a
+// robot's file come first, in its order. `pipeline`, which may be null, gets a handle to the feed's. The caller frees
+// both. Set-up.
+spinal_status spinal_loop_get_feed(const spinal_loop *loop,
+                                   size_t index,
+                                   spinal_loop **feed,
+                                   spinal_pipeline **pipeline);
+
+// Finds the place of the component that has a name, such as "qw" or "lin_vel_x", in ROS's order: x, y, z for a vector,
+// and then w for a rotation. A twist has its linear part first, and a pose its position. Set-up.
+spinal_status spinal_role_find_component(spinal_role role, const char *name, size_t *place);
 
 #ifdef __cplusplus
 }

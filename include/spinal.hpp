@@ -261,6 +261,10 @@ private:
 
 }  // namespace detail
 
+inline Result<size_t> find_component(spinal_role role, const std::string &name) {
+    return detail::set_up_result<size_t>(spinal_role_find_component, role, name.c_str());
+}
+
 // ======== Objects ========
 
 class Pipeline : public detail::Handle<spinal_pipeline, spinal_pipeline_free> {
@@ -450,6 +454,7 @@ public:
     Status set_guards(const Guards &guards) { return detail::set_up(spinal_instance_set_guards(get(), guards.get())); }
     Status trip() noexcept { return real_time(spinal_instance_trip(get())); }
     Status clear() noexcept { return real_time(spinal_instance_clear(get())); }
+    Status request_mode(const char *mode) noexcept { return real_time(spinal_instance_request_mode(get(), mode)); }
     Result<Fault> fault() noexcept { return real_time_result<Fault>(spinal_instance_get_fault); }
 
     Status record(const std::string &path, const RecordOptions &options = {}) {
@@ -480,6 +485,16 @@ public:
         return instance;
     }
 
+    Status add_feed(Loop &feed, const std::vector<spinal_link> &links = {}) {
+        return detail::set_up(spinal_loop_add_feed(get(), feed.get(), links.data(), links.size()));
+    }
+    Result<std::pair<Loop, Pipeline>> feed(size_t index) const {
+        spinal_loop *loop = nullptr;
+        spinal_pipeline *pipeline = nullptr;
+        Status status = detail::set_up(spinal_loop_get_feed(get(), index, &loop, &pipeline));
+        return {status, {Loop(loop), Pipeline(pipeline)}};
+    }
+
     Status check_inputs() const { return detail::set_up(spinal_loop_check_inputs(get())); }
     Status start() { return detail::set_up(spinal_loop_start(get())); }
     Status run() { return detail::set_up(spinal_loop_run(get())); }
@@ -497,6 +512,9 @@ public:
 
     Result<spinal_ticket> request(spinal_request request) noexcept {
         return real_time_result<spinal_ticket>(spinal_loop_request, request);
+    }
+    Result<spinal_ticket> request_mode(const char *mode) noexcept {
+        return real_time_result<spinal_ticket>(spinal_loop_request_mode, mode);
     }
     Result<spinal_ticket> set_guards(const Guards &guards) {
         return detail::set_up_result<spinal_ticket>(spinal_loop_set_guards, get(), guards.get());

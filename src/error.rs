@@ -81,6 +81,9 @@ pub enum Status {
     /// The device or its driver failed.
     #[error("device fault")]
     DeviceFault = 24,
+    /// The robot's file does not let the present mode lead to that one.
+    #[error("not allowed")]
+    NotAllowed = 25,
 }
 
 impl Status {

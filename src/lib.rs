@@ -14,12 +14,14 @@ mod graph;
 mod import;
 mod instance;
 mod limits;
+mod load;
 mod locate;
 mod pipeline;
 mod plan;
 mod probes;
 mod ptx;
 mod recipe;
+mod robot;
 mod scheduling;
 mod stack;
 mod sync;
@@ -29,7 +31,7 @@ mod threads;
 mod trace;
 mod warp;
 
-pub use bundle::{Axis, Port};
+pub use bundle::{Axis, Port, Role};
 pub use control::{
     Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, Request, Sampling, Statistics, Ticket,
     Writer,

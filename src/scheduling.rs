@@ -102,6 +102,15 @@ impl RealTimeReport {
     }
 }
 
+/// Puts the calling thread behind ordinary ones, whatever it inherited from its creator.
+pub(crate) fn give_way() {
+    // SAFETY: the parameter outlives the call. On Linux, both calls are about the calling thread.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_OTHER, &libc::sched_param { sched_priority: 0 });
+        libc::nice(10);
+    }
+}
+
 /// Whether the calling thread may have a SCHED_FIFO priority. It does not keep it.
 pub(crate) fn try_priority(priority: i32) -> Setting {
     RealTimeOptions { priority: Some(priority), ..RealTimeOptions::default() }.apply().0.priority

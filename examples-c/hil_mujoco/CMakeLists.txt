@@ -19,7 +19,7 @@ if(NOT MUJOCO_DIR OR NOT mujoco_library)
     message(FATAL_ERROR "The rig needs MuJoCo: run `pip install mujoco==4.2.0`, or set MUJOCO_DIR to a release.")
 endif()
 
-add_executable(hil_mujoco controller.c main.c options.c robot.c)
+add_executable(hil_mujoco controller.c main.c options.c robot.c switches.c)
 target_compile_features(hil_mujoco PRIVATE c_std_11)
 target_compile_options(hil_mujoco PRIVATE -Wall -Wextra)
 target_compile_definitions(hil_mujoco PRIVATE _XOPEN_SOURCE=700 "RIG_FOLDER=\"${CMAKE_CURRENT_SOURCE_DIR}\"")

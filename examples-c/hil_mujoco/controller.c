@@ -4,20 +4,6 @@
 
 #include "rig.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
-// An array of the rig's that serves the ports of one kind.
-typedef struct {
-    const char *kind;
-    double *values;
-    const char *const *names;
-    int64_t count;
-    // How a port that names no elements is taken.
-    enum { REFUSED, USUAL_ORDER, SCENE_ORDER } unnamed;
-} Channel;
-
-typedef spinal_status AxisGetter(const spinal_pipeline *, size_t, size_t, spinal_axis_info *);
-
 void check(spinal_status status) {
     if (status != SPINAL_OK) fail("%s", spinal_last_error());
 }
@@ -28,123 +14,138 @@ static void print_log_line(void *user_data, spinal_log_level level, const char *
     say("Spinal: %s", line);
 }
 
-// Whether a port has a kind. Newer descriptions leave out its direction, as in "joint/position".
-static bool has_kind(const spinal_port_info *port, const char *kind) {
-    const char *slash = strchr(kind, '/');
-    return port->kind && (!strcmp(port->kind, kind) || (slash && !strcmp(port->kind, slash + 1)));
+static spinal_port_info port_of(const spinal_pipeline *pipeline, size_t index, bool is_input) {
+    spinal_port_info port;
+    check(spinal_port_info_init(&port, sizeof port));
+    check((is_input ? spinal_pipeline_get_input : spinal_pipeline_get_output)(pipeline, index, &port));
+    return port;
 }
 
-// Without a name if the port lacks that axis.
-static spinal_axis_info axis_of(const Controller *controller, AxisGetter *get_axis, size_t index,
-                                const spinal_port_info *port, int32_t from_end) {
-    spinal_axis_info axis;
-    check(spinal_axis_info_init(&axis, sizeof axis));
-    if (from_end < port->ndim) check(get_axis(controller->pipeline, index, port->ndim - 1 - from_end, &axis));
-    return axis;
+static spinal_pipeline_info info_of(const spinal_pipeline *pipeline) {
+    spinal_pipeline_info info;
+    check(spinal_pipeline_info_init(&info, sizeof info));
+    check(spinal_pipeline_get_info(pipeline, &info));
+    return info;
 }
 
-// Maps a channel to a port. One that names no joints takes the scene's first ones, which shortens the channel.
-static spinal_mapping map(Channel *channel, const spinal_port_info *port, bool has_names) {
+// Doubles, by name if there are any.
+static spinal_mapping doubles(const char *const *names, int64_t count) {
     spinal_mapping mapping;
     check(spinal_mapping_init(&mapping, sizeof mapping));
     mapping.flags = SPINAL_CONVERT;
-    if (has_names || channel->unnamed == REFUSED) {
-        mapping.names = channel->names;
-        mapping.name_count = (uint32_t)channel->count;
-    } else if (channel->unnamed == SCENE_ORDER) {
-        int64_t count = port->ndim ? port->shape[port->ndim - 1] : 1;
-        if (count < 1 || count > channel->count) {
-            fail("'%s' has %d joints, and the scene has %d", port->name, (int)count, (int)channel->count);
-        }
-        say("'%s' names no joints, so it takes the scene's in order, from '%s' to '%s'", port->name, channel->names[0],
-            channel->names[count - 1]);
-        channel->count = count;
-    }
+    mapping.names = names;
+    mapping.name_count = names ? (uint32_t)count : 0;
     return mapping;
 }
 
-// The orientation of the one body that a port names on its last axis but one.
-static double *find_orientation(const Controller *controller, Robot *robot, size_t input, const spinal_port_info *port) {
-    if (!has_kind(port, "frame/orientation")) return NULL;
-    spinal_axis_info bodies = axis_of(controller, spinal_pipeline_get_input_axis, input, port, 1);
-    if (bodies.name_count != 1) fail("input '%s' must name one body", port->name);
-    int body = mj_name2id(robot->model, mjOBJ_BODY, bodies.names[0]);
-    if (body < 0) fail("input '%s' is about the body '%s', which the scene lacks", port->name, bodies.names[0]);
-    return robot->data->xquat + 4 * body;
+// Maps the scene's joints to a port, and gives their count. A port that names none takes the first ones.
+static spinal_mapping map_joints(const Robot *robot, const spinal_port_info *port, int64_t *count) {
+    *count = robot->joint_count;
+    if (port->element_names) return doubles(robot->joint_names, *count);
+    *count = port->ndim ? port->shape[port->ndim - 1] : 1;
+    if (*count < 1 || *count > robot->joint_count) {
+        fail("'%s' has %d joints, and the scene has %d", port->name, (int)*count, robot->joint_count);
+    }
+    say("'%s' names no joints, so it takes the scene's in order, from '%s' to '%s'", port->name, robot->joint_names[0],
+        robot->joint_names[*count - 1]);
+    return doubles(NULL, 0);
 }
 
-static void connect_input(Controller *controller, Robot *robot, double *command, size_t input) {
-    static const char *const AXES[] = {"x", "y", "z"}, *const QUATERNION[] = {"w", "x", "y", "z"};
-    static const char *const TWIST[] = {"lin_x", "lin_y", "ang_z"};
-    static const char *const ISAAC_TWIST[] = {"lin_vel_x", "lin_vel_y", "ang_vel_z"};
-    spinal_port_info port;
-    check(spinal_port_info_init(&port, sizeof port));
-    check(spinal_pipeline_get_input(controller->pipeline, input, &port));
-    bool has_names = axis_of(controller, spinal_pipeline_get_input_axis, input, &port, 0).name_count > 0;
+// The joints' quantity that a port holds, or QUANTITIES.
+static Quantity quantity_of(const spinal_port_info *port) {
+    static const spinal_role ROLES[QUANTITIES] = {SPINAL_ROLE_JOINT_POSITION, SPINAL_ROLE_JOINT_VELOCITY,
+                                                  SPINAL_ROLE_JOINT_EFFORT, SPINAL_ROLE_KP, SPINAL_ROLE_KD};
+    Quantity quantity = POSITION;
+    while (quantity < QUANTITIES && ROLES[quantity] != port->role) quantity++;
+    return quantity;
+}
 
-    Channel channels[] = {
-        {"state/joint/position", robot->joint_state[POSITION], robot->joint_names, robot->joint_count, SCENE_ORDER},
-        {"state/joint/velocity", robot->joint_state[VELOCITY], robot->joint_names, robot->joint_count, SCENE_ORDER},
-        {"state/joint/effort", robot->joint_state[EFFORT], robot->joint_names, robot->joint_count, SCENE_ORDER},
-        {"state/body/rotation", robot->rotation, QUATERNION, 4, REFUSED},
-        {"state/body/position", robot->position, AXES, 3, USUAL_ORDER},
-        {"state/body/angular_velocity", robot->angular_velocity, AXES, 3, USUAL_ORDER},
-        {"state/body/linear_velocity", robot->linear_velocity, AXES, 3, USUAL_ORDER},
-        {"frame/orientation", find_orientation(controller, robot, input, &port), QUATERNION, 4, REFUSED},
-        {"command/body/velocity", command, ISAAC_TWIST, 3, USUAL_ORDER},
-        {"command/body/velocity", command, TWIST, 3, USUAL_ORDER},
-        {"velocity_command", command, TWIST, 3, USUAL_ORDER},
-    };
-    spinal_status status = SPINAL_OK;
-    for (Channel *channel = channels; channel < channels + COUNT(channels); channel++) {
-        bool is_sensor = channel->values != command;
-        if (!has_kind(&port, channel->kind) || (is_sensor && port.is_setpoint)) continue;
-        if (strstr(channel->kind, "state/body/") && robot->free_joint < 0) {
-            fail("input '%s' is about a floating base, and the scene has no free joint", port.name);
-        }
-        spinal_mapping mapping = map(channel, &port, has_names);
-        DLTensor tensor = spinal_tensor(channel->values, SPINAL_FLOAT64, 1, &channel->count);
-        status = spinal_writer_bind(controller->sensors, input, &tensor, &mapping);
-        if (status == SPINAL_OK) return;
+static Body *find_body(Robot *robot, const spinal_port_info *port) {
+    if (!port->body) {
+        if (robot->free_joint < 0) fail("input '%s' is about a floating base, and the scene has no free joint", port->name);
+        return &robot->floating;
     }
-    check(status);
-    fail("the rig has no sensor for input '%s', of kind '%s'; add a channel for it in controller.c", port.name,
-         port.kind ? port.kind : "none");
+    int id = mj_name2id(robot->model, mjOBJ_BODY, port->body);
+    if (id < 0) fail("input '%s' is about the body '%s', which the scene lacks", port->name, port->body);
+    robot->bodies[id].is_sensed = true;
+    return &robot->bodies[id];
+}
+
+// The components that an input is a choice of, and their count; or null.
+static double *find_components(Robot *robot, double *twist, const spinal_port_info *port, int64_t *count) {
+    if (port->flags & SPINAL_PORT_COMMAND) return *count = 6, port->role == SPINAL_ROLE_TWIST ? twist : NULL;
+    switch (port->role) {
+        case SPINAL_ROLE_POSE: return *count = 7, find_body(robot, port)->pose;
+        case SPINAL_ROLE_POSITION: return *count = 3, find_body(robot, port)->pose;
+        case SPINAL_ROLE_ROTATION: return *count = 4, find_body(robot, port)->pose + 3;
+        case SPINAL_ROLE_TWIST: return *count = 6, find_body(robot, port)->twist;
+        case SPINAL_ROLE_LINEAR_VELOCITY: return *count = 3, find_body(robot, port)->twist;
+        case SPINAL_ROLE_ANGULAR_VELOCITY: return *count = 3, find_body(robot, port)->twist + 3;
+        default: return NULL;
+    }
+}
+
+static void connect_input(const Stage *stage, Robot *robot, Options *options, double *twist, size_t input) {
+    const spinal_port_info port = port_of(stage->pipeline, input, true);
+    // Those that the port lacks keep a name that is no component's.
+    const char *names[] = {"0", "1", "2", "3", "4", "5", "6"};
+    int64_t count, elements = 1;
+    for (int axis = 0; axis < port.ndim; axis++) elements *= port.shape[axis];
+    double *values = find_components(robot, twist, &port, &count);
+    spinal_mapping mapping = doubles(NULL, 0);
+
+    if (quantity_of(&port) <= EFFORT && !(port.flags & SPINAL_PORT_COMMAND)) {
+        values = robot->joint_state[quantity_of(&port)];
+        mapping = map_joints(robot, &port, &count);
+    } else if (!values) {
+        fail("the rig has no sensor for input '%s', of kind '%s'; add one in controller.c", port.name,
+             port.kind ? port.kind : "none");
+    } else if (port.element_names) {
+        for (int64_t element = 0; element < elements; element++) {
+            size_t place;
+            check(spinal_role_find_component(port.role, port.element_names[element], &place));
+            names[place] = port.element_names[element];
+        }
+        mapping = doubles(names, count);
+    } else if (values == twist) {
+        values = options->command;
+        count = 3;
+    } else if (count != 3) {
+        fail("input '%s' does not name its components, and their order is not guessed; export it with names", port.name);
+    }
+    DLTensor tensor = spinal_tensor(values, SPINAL_FLOAT64, 1, &count);
+    check(spinal_writer_bind(stage->sensors, input, &tensor, &mapping));
+}
+
+// One writer takes all the inputs that no feed gives, so that a tick never mixes two instants.
+static void connect_inputs(Stage *stage, Robot *robot, Options *options, double *twist) {
+    size_t all = info_of(stage->pipeline).input_count, *inputs = allocate(all, sizeof *inputs), count = 0;
+    for (size_t input = 0; input < all; input++) {
+        if (port_of(stage->pipeline, input, true).role != SPINAL_ROLE_FED) inputs[count++] = input;
+    }
+    check(spinal_writer_create(stage->loop, inputs, count, &stage->sensors));
+    for (size_t i = 0; i < count; i++) connect_input(stage, robot, options, twist, inputs[i]);
+    free(inputs);
 }
 
 static void connect_output(Controller *controller, Robot *robot, size_t output) {
-    static const struct {
-        const char *kind;
-        Quantity quantity;
-    } KINDS[] = {{"target/joint/position", POSITION}, {"target/joint/velocity", VELOCITY},
-                 {"target/joint/effort", EFFORT},     {"target/joint/torques", EFFORT},
-                 {"kp", KP},                          {"kd", KD}};
-
-    spinal_port_info port;
-    check(spinal_port_info_init(&port, sizeof port));
-    check(spinal_pipeline_get_output(controller->pipeline, output, &port));
-    size_t match = 0;
-    while (match < COUNT(KINDS) && !has_kind(&port, KINDS[match].kind)) match++;
-    if (match == COUNT(KINDS)) {
+    const spinal_port_info port = port_of(controller->main.pipeline, output, false);
+    const Quantity quantity = quantity_of(&port);
+    if (quantity == QUANTITIES) {
+        if (port.role == SPINAL_ROLE_MODE) return;
         say("output '%s' is not a joint's target or gain, and drives nothing", port.name);
         return;
     }
-
-    Quantity quantity = KINDS[match].quantity;
-    Channel channel = {.values = command_values(robot, controller->command, quantity),
-                       .names = robot->joint_names,
-                       .count = robot->joint_count,
-                       .unnamed = SCENE_ORDER};
-    bool has_names = axis_of(controller, spinal_pipeline_get_output_axis, output, &port, 0).name_count > 0;
-    spinal_mapping mapping = map(&channel, &port, has_names);
-    DLTensor tensor = spinal_tensor(channel.values, SPINAL_FLOAT64, 1, &channel.count);
+    int64_t count;
+    spinal_mapping mapping = map_joints(robot, &port, &count);
+    DLTensor tensor = spinal_tensor(command_values(robot, controller->command, quantity), SPINAL_FLOAT64, 1, &count);
     check(spinal_reader_bind(controller->drives, output, &tensor, &mapping));
 
     uint8_t *is_driven = allocate(robot->joint_count, 1);
-    if (has_names) {
-        check(spinal_pipeline_find_driven(controller->pipeline, output, &mapping, is_driven));
+    if (port.element_names) {
+        check(spinal_pipeline_find_driven(controller->main.pipeline, output, &mapping, is_driven));
     } else {
-        memset(is_driven, 1, channel.count);
+        memset(is_driven, 1, count);
     }
     for (int i = 0; i < robot->joint_count; i++) {
         Joint *joint = &robot->joints[i];
@@ -167,13 +168,26 @@ static void check_gains(const Robot *robot) {
     }
 }
 
-static spinal_instance *create_instance(const Controller *controller, const Options *options, size_t input_count) {
+static void check_modes(const Options *options, const spinal_pipeline_info *info) {
+    for (const Event *event = options->events; event < options->events + options->event_count; event++) {
+        bool is_known = !event->mode;
+        for (size_t mode = 0; mode < info->mode_count && !is_known; mode++) {
+            is_known = !strcmp(info->modes[mode], event->mode);
+        }
+        if (!is_known) fail("--switch: there is no mode '%s'; `spinal inspect` lists a robot's", event->mode);
+    }
+}
+
+static spinal_instance *create_instance(const Controller *controller, const Options *options) {
+    const spinal_pipeline *pipeline = controller->main.pipeline;
     spinal_instance *instance;
     spinal_guards *guards;
     int64_t max_age_ns = options->max_age_ms ? llround(options->max_age_ms * 1e6) : 5 * controller->period_ns;
-    check(spinal_instance_create(controller->pipeline, &instance));
-    check(spinal_guards_create(controller->pipeline, &guards));
-    for (size_t input = 0; input < input_count; input++) {
+    check(spinal_instance_create(pipeline, &instance));
+    check(spinal_guards_create(pipeline, &guards));
+    for (size_t input = 0; input < controller->info.input_count; input++) {
+        const spinal_port_info port = port_of(pipeline, input, true);
+        if (port.role == SPINAL_ROLE_FED || (port.flags & SPINAL_PORT_HAS_MAX_AGE && !options->max_age_ms)) continue;
         check(spinal_guards_set_max_input_age(guards, input, max_age_ns, SPINAL_ACTION_LATCH));
     }
     check(spinal_instance_set_guards(instance, guards));
@@ -184,7 +198,7 @@ static spinal_instance *create_instance(const Controller *controller, const Opti
 
 Controller controller_create(Options *options, Robot *robot) {
     Controller controller = {.command = allocate(QUANTITIES * robot->joint_count, sizeof(Command))};
-    spinal_pipeline_info info;
+    Stage *main = &controller.main, feed = {0};
     check(spinal_set_log_callback(print_log_line, NULL, SPINAL_LOG_WARNING));
     spinal_load_options loading;
     check(spinal_load_options_init(&loading, sizeof loading));
@@ -192,10 +206,11 @@ Controller controller_create(Options *options, Robot *robot) {
     loading.weights = options->int16 ? SPINAL_WEIGHTS_INT16 : SPINAL_WEIGHTS_F32;
     loading.joint_names = options->joint_names;
     loading.joint_name_count = options->joint_name_count;
-    check(spinal_pipeline_load(options->pipeline, &loading, &controller.pipeline));
-    check(spinal_pipeline_info_init(&info, sizeof info));
-    check(spinal_pipeline_get_info(controller.pipeline, &info));
-    double rate = options->rate ? options->rate : info.frequency;
+    loading.guards = options->guards;
+    check(spinal_pipeline_load(options->pipeline, &loading, &main->pipeline));
+    controller.info = info_of(main->pipeline);
+    check_modes(options, &controller.info);
+    double rate = options->rate ? options->rate : controller.info.frequency;
     if (rate < 1e-3) fail("the pipeline states no rate; pass --rate");
     controller.period_ns = llround(1e9 / rate);
 
@@ -204,33 +219,52 @@ Controller controller_create(Options *options, Robot *robot) {
     timing.period_ns = controller.period_ns;
     timing.latency_ns = llround(options->latency_ms * 1e6);
     timing.flags = options->real_time ? 0 : SPINAL_LOOP_MANUAL_CLOCK;
-    check(spinal_loop_create(create_instance(&controller, options, info.input_count), &timing, &controller.loop));
+    check(spinal_loop_create(create_instance(&controller, options), &timing, &main->loop));
 
-    // One writer takes all the inputs, so that a tick never mixes two instants.
-    size_t *inputs = allocate(info.input_count, sizeof *inputs);
-    for (size_t input = 0; input < info.input_count; input++) inputs[input] = input;
-    check(spinal_writer_create(controller.loop, inputs, info.input_count, &controller.sensors));
-    free(inputs);
-    check(spinal_reader_create(controller.loop, &controller.drives));
-
-    for (size_t input = 0; input < info.input_count; input++) {
-        connect_input(&controller, robot, options->command, input);
+    controller.twist = allocate(6, sizeof(double));
+    mju_copy(controller.twist, options->command, 2);
+    controller.twist[5] = options->command[2];
+    connect_inputs(main, robot, options, controller.twist);
+    // Each feed gives one input at least.
+    controller.feeds = allocate(controller.info.input_count, sizeof feed);
+    while (spinal_loop_get_feed(main->loop, controller.feed_count, &feed.loop, &feed.pipeline) == SPINAL_OK) {
+        connect_inputs(&feed, robot, options, controller.twist);
+        controller.feeds[controller.feed_count++] = feed;
     }
-    for (size_t output = 0; output < info.output_count; output++) connect_output(&controller, robot, output);
+    check(spinal_reader_create(main->loop, &controller.drives));
+    for (size_t output = 0; output < controller.info.output_count; output++) connect_output(&controller, robot, output);
     check_gains(robot);
     return controller;
 }
 
+static void commit(const Stage *stage) {
+    if (spinal_writer_commit(stage->sensors, SPINAL_NOW, NULL) != SPINAL_OK) {
+        fail("%s", spinal_writer_last_error(stage->sensors));
+    }
+}
+
+void controller_commit(Controller *controller) {
+    commit(&controller->main);
+    for (size_t feed = 0; feed < controller->feed_count; feed++) commit(&controller->feeds[feed]);
+}
+
 void controller_swap(Controller *controller) {
     spinal_instance *instance;
-    check(spinal_instance_create(controller->pipeline, &instance));
-    check(spinal_loop_swap(controller->loop, instance, NULL));
+    check(spinal_instance_create(controller->main.pipeline, &instance));
+    check(spinal_loop_swap(controller->main.loop, instance, NULL));
+}
+
+static void free_stage(Stage *stage) {
+    spinal_writer_free(stage->sensors);
+    spinal_loop_free(stage->loop);
+    spinal_pipeline_free(stage->pipeline);
 }
 
 void controller_free(Controller *controller) {
     spinal_reader_free(controller->drives);
-    spinal_writer_free(controller->sensors);
-    spinal_loop_free(controller->loop);
-    spinal_pipeline_free(controller->pipeline);
+    free_stage(&controller->main);
+    for (size_t feed = 0; feed < controller->feed_count; feed++) free_stage(&controller->feeds[feed]);
+    free(controller->feeds);
+    free(controller->twist);
     free(controller->command);
 }

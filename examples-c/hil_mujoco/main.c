@@ -45,11 +45,9 @@ static void send_sensors(const Options *options, Robot *robot, Controller *contr
         for (int quantity = POSITION; quantity <= EFFORT; quantity++) {
             mju_fill(robot->joint_state[quantity], NAN, robot->joint_count);
         }
-        mju_fill(robot->angular_velocity, NAN, 3);
+        mju_fill(robot->floating.twist + 3, NAN, 3);
     }
-    if (spinal_writer_commit(controller->sensors, SPINAL_NOW, NULL) != SPINAL_OK) {
-        fail("%s", spinal_writer_last_error(controller->sensors));
-    }
+    controller_commit(controller);
 }
 
 // Whether a time in seconds, which may be NaN, falls in the step that starts at `time_ns`.
@@ -58,19 +56,31 @@ static bool is_due(double seconds, int64_t time_ns, int64_t step_ns) {
 }
 
 static void make_requests(const Options *options, Controller *controller, int64_t time_ns, int64_t step_ns) {
-    spinal_loop *loop = controller->loop;
+    spinal_loop *loop = controller->main.loop;
     if (is_due(options->pause, time_ns, step_ns)) check(spinal_loop_request(loop, SPINAL_REQUEST_PAUSE, NULL));
     if (is_due(options->resume, time_ns, step_ns)) check(spinal_loop_request(loop, SPINAL_REQUEST_RESUME, NULL));
     if (is_due(options->swap, time_ns, step_ns)) controller_swap(controller);
+    for (const Event *event = options->events; event < options->events + options->event_count; event++) {
+        if (!event->mode || !is_due(event->seconds, time_ns, step_ns)) continue;
+        if (spinal_loop_request_mode(loop, event->mode, NULL) != SPINAL_OK) fail("too many switches at one time");
+    }
+}
+
+static void push(const Options *options, Robot *robot, double seconds) {
+    double *force = robot->data->xfrc_applied + 6 * robot->base;
+    mju_zero(force, 2);
+    for (const Event *event = options->events; event < options->events + options->event_count; event++) {
+        if (seconds >= event->seconds && seconds < event->seconds + 0.2) mju_addTo(force, event->force, 2);
+    }
 }
 
 // Takes the latest outputs. Once a tick has succeeded they are new or held, whatever their status.
-static bool read_drives(Controller *controller) {
+static spinal_reading read_drives(Controller *controller) {
     spinal_reading reading;
     spinal_reader_read(controller->drives);
     check(spinal_reading_init(&reading, sizeof reading));
     check(spinal_reader_get_reading(controller->drives, &reading));
-    return reading.sequence > 0;
+    return reading;
 }
 
 static void sleep_until(int64_t time_ns) {
@@ -81,10 +91,12 @@ static void sleep_until(int64_t time_ns) {
 typedef struct {
     double seconds, distance, lowest;
     bool has_fallen;
+    Switches switches;
 } Outcome;
 
 static Outcome simulate(const Options *options, Robot *robot, Controller *controller) {
-    const int64_t step_ns = llround(fmax(robot->model->opt.timestep * 1e9, 1)), end_ns = options->seconds * 1e9;
+    const int64_t step_ns = llround(fmax(robot->model->opt.timestep * 1e9, 1));
+    int64_t end_ns = options->seconds * 1e9;
     DelayLine line = {.width = QUANTITIES * robot->joint_count, .delay = llround(options->delay_ms * 1e6 / step_ns)};
     line.ring = allocate((line.delay + 1) * line.width, sizeof *line.ring);
     SensorFaults faults = {.period = -1};
@@ -92,33 +104,59 @@ static Outcome simulate(const Options *options, Robot *robot, Controller *contro
 
     const double *base = robot_base_position(robot), start[3] = {base[0], base[1], base[2]};
     const double min_height = isnan(options->min_height) ? 0.6 * start[2] : options->min_height;
-    Outcome outcome = {.lowest = start[2]};
+    Outcome outcome = {.lowest = start[2], .switches = {.mode = -1}};
 
     int64_t start_ns, time_ns;
-    check(spinal_loop_start(controller->loop));
-    check(spinal_loop_now(controller->loop, &start_ns));
-    for (time_ns = 0; time_ns < end_ns && !outcome.has_fallen; time_ns += step_ns) {
+    check(spinal_loop_start(controller->main.loop));
+    check(spinal_loop_now(controller->main.loop, &start_ns));
+    for (time_ns = 0; time_ns < end_ns; time_ns += step_ns) {
         send_sensors(options, robot, controller, &faults, time_ns);
         make_requests(options, controller, time_ns, step_ns);
         // In lock-step, a tick that is due at this instant runs now.
-        if (!options->real_time) check(spinal_loop_advance(controller->loop, 0));
-        robot_step(robot, read_drives(controller) ? delay(&line, controller->command) : NULL);
+        if (!options->real_time) check(spinal_loop_advance(controller->main.loop, 0));
+        const spinal_reading reading = read_drives(controller);
+        Command *command = reading.sequence > 0 ? delay(&line, controller->command) : NULL;
+        switches_note_mode(&outcome.switches, reading.mode, time_ns / 1e9);
+        if (command) switches_note_command(&outcome.switches, robot, command, time_ns / 1e9);
+        push(options, robot, time_ns / 1e9);
+        robot_step(robot, command);
 
-        outcome.lowest = fmin(outcome.lowest, base[2]);
-        outcome.has_fallen = !(base[2] >= min_height) || robot->data->warning[mjWARN_BADQACC].number;
+        if (!outcome.has_fallen) {
+            outcome.seconds = (time_ns + step_ns) / 1e9;
+            outcome.distance = hypot(base[0] - start[0], base[1] - start[1]);
+            outcome.lowest = fmin(outcome.lowest, base[2]);
+            outcome.has_fallen = !(base[2] >= min_height) || robot->data->warning[mjWARN_BADQACC].number;
+            // A robot gets another second, which shows what its guards make of the fall.
+            if (outcome.has_fallen) end_ns = time_ns + (controller->info.mode_count ? 1000000000 : 0);
+        }
         if (options->real_time) {
             sleep_until(start_ns + time_ns + step_ns);
         } else {
-            check(spinal_loop_advance(controller->loop, step_ns));
+            check(spinal_loop_advance(controller->main.loop, step_ns));
         }
-        check(spinal_loop_collect(controller->loop));
+        check(spinal_loop_collect(controller->main.loop));
     }
-    check(spinal_loop_stop(controller->loop));
+    check(spinal_loop_stop(controller->main.loop));
 
     free(line.ring);
-    outcome.seconds = time_ns / 1e9;
-    outcome.distance = hypot(base[0] - start[0], base[1] - start[1]);
     return outcome;
+}
+
+static const char *cause_name(spinal_cause cause) {
+    switch (cause) {
+        case SPINAL_CAUSE_NON_FINITE_INPUT: return "non-finite input";
+        case SPINAL_CAUSE_NON_FINITE_OUTPUT: return "non-finite output";
+        case SPINAL_CAUSE_NON_FINITE_STATE: return "non-finite state";
+        case SPINAL_CAUSE_LIMIT: return "limit";
+        case SPINAL_CAUSE_RATE: return "rate";
+        case SPINAL_CAUSE_STALE_INPUT: return "stale input";
+        case SPINAL_CAUSE_STALE_OUTPUT: return "stale output";
+        case SPINAL_CAUSE_DEADLINE: return "deadline";
+        case SPINAL_CAUSE_INPUT_LIMIT: return "input limit";
+        case SPINAL_CAUSE_NOT_UNIT_LENGTH: return "not unit length";
+        case SPINAL_CAUSE_TILT: return "tilt";
+        default: return "see the log";
+    }
 }
 
 // Prints one "name: value" a line, and returns the exit code.
@@ -127,7 +165,7 @@ static int report(const Outcome *outcome, Controller *controller) {
     spinal_fault fault;
     check(spinal_statistics_init(&statistics, sizeof statistics));
     check(spinal_fault_init(&fault, sizeof fault));
-    check(spinal_loop_get_statistics(controller->loop, &statistics));
+    check(spinal_loop_get_statistics(controller->main.loop, &statistics));
     check(spinal_reader_get_fault(controller->drives, &fault));
     bool has_fault = fault.cause != SPINAL_CAUSE_NONE;
 
@@ -138,7 +176,8 @@ static int report(const Outcome *outcome, Controller *controller) {
     printf("ticks: %" PRIu64 "\n", statistics.ticks);
     printf("failed ticks: %" PRIu64 "\n", statistics.failed_ticks);
     printf("missed deadlines: %" PRIu64 "\n", statistics.missed_deadlines);
-    if (has_fault) printf("fault: at tick %" PRIu64 "\n", fault.tick);
+    switches_report(&outcome->switches, controller->info.modes);
+    if (has_fault) printf("fault: at tick %" PRIu64 "\ncause: %s\n", fault.tick, cause_name(fault.cause));
     return outcome->has_fallen ? EXIT_FELL : has_fault ? EXIT_FAULT : EXIT_SUCCESS;
 }
 
@@ -151,6 +190,8 @@ int main(int argc, char **argv) {
     int exit_code = report(&outcome, &controller);
     controller_free(&controller);
     robot_free(&robot);
+    switches_free(&outcome.switches);
     free(options.joint_names);
+    free(options.events);
     return exit_code;
 }

@@ -68,8 +68,16 @@ Robot robot_load(const Options *options) {
     mj_forward(robot.model, robot.data);
 
     find_joints(&robot);
+    robot.bodies = allocate(robot.model->nbody, sizeof *robot.bodies);
     robot.base = find_base(&robot, options->base);
     return robot;
+}
+
+// MuJoCo's quaternions have w first.
+static void set_pose(Body *body, const double *position, const double *rotation) {
+    mju_copy3(body->pose, position);
+    mju_copy3(body->pose + 3, rotation + 1);
+    body->pose[6] = rotation[0];
 }
 
 void robot_sense(Robot *robot) {
@@ -80,20 +88,45 @@ void robot_sense(Robot *robot) {
         robot->joint_state[VELOCITY][i] = data->qvel[joint->velocity_address];
         robot->joint_state[EFFORT][i] = data->qfrc_actuator[joint->velocity_address];
     }
+    for (int id = 0; id < robot->model->nbody; id++) {
+        Body *body = &robot->bodies[id];
+        if (!body->is_sensed) continue;
+        double angular_first[6];
+        mj_objectVelocity(robot->model, data, mjOBJ_XBODY, id, angular_first, 1);
+        set_pose(body, data->xpos + 3 * id, data->xquat + 4 * id);
+        mju_copy3(body->twist, angular_first + 3);
+        mju_copy3(body->twist + 3, angular_first);
+    }
     if (robot->free_joint < 0) return;
 
     const double *pose = data->qpos + robot->model->jnt_qposadr[robot->free_joint];
     const double *velocity = data->qvel + robot->model->jnt_dofadr[robot->free_joint];
     double world_to_body[4];
-    mju_copy3(robot->position, pose);
-    mju_copy4(robot->rotation, pose + 3);
-    mju_negQuat(world_to_body, robot->rotation);
-    mju_rotVecQuat(robot->linear_velocity, velocity, world_to_body);
-    mju_copy3(robot->angular_velocity, velocity + 3);
+    set_pose(&robot->floating, pose, pose + 3);
+    mju_negQuat(world_to_body, pose + 3);
+    mju_rotVecQuat(robot->floating.twist, velocity, world_to_body);
+    mju_copy3(robot->floating.twist + 3, velocity + 3);
+}
+
+// A joint's torque, but for the term in its own velocity.
+static double force(const Robot *robot, Command *command, int i) {
+    const Joint *joint = &robot->joints[i];
+    double values[QUANTITIES];
+    for (int quantity = 0; quantity < QUANTITIES; quantity++) {
+        values[quantity] = command_values(robot, command, quantity)[i];
+    }
+    double kp = !joint->is_given[POSITION] ? 0 : joint->is_given[KP] ? values[KP] : joint->servo_kp;
+    double error = values[POSITION] - robot->data->qpos[joint->position_address];
+    return values[EFFORT] + values[KD] * values[VELOCITY] + kp * error;
+}
+
+double robot_torque(const Robot *robot, Command *command, int joint) {
+    double velocity = robot->data->qvel[robot->joints[joint].velocity_address];
+    return force(robot, command, joint) - command_values(robot, command, KD)[joint] * velocity;
 }
 
 // Makes the joint's actuator a plain motor, and sets its force.
-static void drive(Robot *robot, const Joint *joint, const double values[QUANTITIES]) {
+static void drive(Robot *robot, const Joint *joint, double force, double kd) {
     mjModel *model = robot->model;
     int control = model->actuator_ctrladr[joint->actuator];
     if (joint->servo_kp) {
@@ -105,17 +138,11 @@ static void drive(Robot *robot, const Joint *joint, const double values[QUANTITI
     // MuJoCo supplies the term in the joint's own velocity.
     if (joint->is_given[KD]) {
         // On a light joint one explicit step would overshoot, and the simulation would blow up.
-        if (values[KD] * model->opt.timestep * model->dof_invweight0[joint->velocity_address] > 2) {
+        if (kd * model->opt.timestep * model->dof_invweight0[joint->velocity_address] > 2) {
             model->opt.disableflags &= ~mjDSBL_EULERDAMP;
         }
-        model->dof_damping[joint->velocity_address] = values[KD];
+        model->dof_damping[joint->velocity_address] = kd;
         model->actuator_biasprm[mjNBIAS * joint->actuator + 2] = 0;
-    }
-
-    double force = values[EFFORT] + values[KD] * values[VELOCITY];
-    if (joint->is_given[POSITION]) {
-        double kp = joint->is_given[KP] ? values[KP] : joint->servo_kp;
-        force += kp * (values[POSITION] - robot->data->qpos[joint->position_address]);
     }
     robot->data->ctrl[control] = force / model->actuator_gear[6 * model->actuator_outadr[joint->actuator]];
 }
@@ -124,11 +151,7 @@ void robot_step(Robot *robot, Command *command) {
     for (int i = 0; command && i < robot->joint_count; i++) {
         const Joint *joint = &robot->joints[i];
         if (!joint->is_given[POSITION] && !joint->is_given[VELOCITY] && !joint->is_given[EFFORT]) continue;
-        double values[QUANTITIES];
-        for (int quantity = 0; quantity < QUANTITIES; quantity++) {
-            values[quantity] = command_values(robot, command, quantity)[i];
-        }
-        drive(robot, joint, values);
+        drive(robot, joint, force(robot, command, i), command_values(robot, command, KD)[i]);
     }
     mj_step(robot->model, robot->data);
 }
@@ -139,6 +162,7 @@ void robot_free(Robot *robot) {
     for (int quantity = POSITION; quantity <= EFFORT; quantity++) free(robot->joint_state[quantity]);
     free(robot->joint_names);
     free(robot->joints);
+    free(robot->bodies);
     mj_deleteData(robot->data);
     mj_deleteModel(robot->model);
 }

@@ -55,6 +55,21 @@ impl Files {
         self.folder().map_or_else(|| self.clone(), |folder| Self::in_folder(folder, true))
     }
 
+    /// Those in memory that lie below a folder, by their names within it.
+    pub fn below(&self, folder: &str) -> Result<Self> {
+        let Self::Memory(files) = self else { bail!(Internal, "the files are not in memory") };
+        let start = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let within =
+            files.iter().filter_map(|(name, data)| Some((name.strip_prefix(&start)?.to_owned(), data.clone())));
+        let within: BTreeMap<_, _> = within.collect();
+        ensure!(
+            !within.is_empty(),
+            Io,
+            "{folder} is not among the files given; pass each of its files under that folder"
+        );
+        Ok(Self::Memory(within))
+    }
+
     /// How messages name them all.
     pub fn place(&self) -> String {
         self.folder().map_or("the files given".into(), |folder| folder.display().to_string())

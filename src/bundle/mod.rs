@@ -5,6 +5,7 @@ mod files;
 mod labels;
 mod paths;
 mod port;
+mod role;
 mod wiring;
 pub(crate) mod yaml;
 
@@ -13,6 +14,7 @@ pub(crate) use files::{Files, refuse_lfs_pointer};
 pub(crate) use paths::{ancestors, join};
 pub(crate) use port::same_elements;
 pub use port::{Axis, Port};
+pub use role::Role;
 pub(crate) use wiring::{Feed, PortId};
 
 /// What a model's author wrote into it, by key.

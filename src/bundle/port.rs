@@ -1,5 +1,6 @@
 //! A port and its labels.
 
+use crate::error::{Result, ensure};
 use crate::tensor::DType;
 
 /// A tensor that enters or leaves a pipeline, or one of its nodes.
@@ -65,6 +66,27 @@ impl Port {
     /// The bytes that its elements take, packed.
     pub fn byte_count(&self) -> usize {
         self.element_count() * self.dtype.size()
+    }
+
+    /// Checks that this output's bytes can be another pipeline's input as they are.
+    pub(crate) fn ensure_fits(&self, input: &Self) -> Result<()> {
+        let describe = |port: &Self| format!("'{}' is {} {:?}", port.name, port.dtype, port.shape);
+        let is_alike = self.dtype == input.dtype && same_elements(&self.shape, &input.shape);
+        ensure!(
+            is_alike,
+            TensorMismatch,
+            "output {}, but input {}; export them alike",
+            describe(self),
+            describe(input)
+        );
+        ensure!(
+            self.element_names().zip(input.element_names()).is_none_or(|(ours, theirs)| ours == theirs),
+            TensorMismatch,
+            "output '{}' and input '{}' name their elements differently; export them in the same order",
+            self.name,
+            input.name
+        );
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! How old a loop's inputs are. An input is as old as its last new value that the guards accepted.
 
 use super::statistics::Counters;
+use crate::error::Status;
 use crate::instance::{Action, Breach, Cause, Guard, Instance};
 
 #[derive(Clone, Copy)]
@@ -9,6 +10,8 @@ struct Times {
     accepted: i64,
     /// When a value that has not been judged yet was.
     new: Option<i64>,
+    /// Whether it was written before the loop began, and never since: a setting, and no measurement.
+    is_preset: bool,
 }
 
 /// For each input that has arrived.
@@ -19,12 +22,32 @@ impl InputAges {
         Self(vec![None; inputs])
     }
 
-    pub fn note(&mut self, input: usize, measured: i64) {
-        self.0[input].get_or_insert(Times { accepted: measured, new: None }).new = Some(measured);
+    pub fn preset(&mut self, input: usize, now: i64) {
+        self.0[input] = Some(Times { accepted: now, new: Some(now), is_preset: true });
     }
 
-    pub fn have_all_arrived(&self) -> bool {
-        self.0.iter().all(Option::is_some)
+    pub fn note(&mut self, input: usize, measured: i64) {
+        let accepted = self.0[input].map_or(measured, |times| times.accepted);
+        self.0[input] = Some(Times { accepted, new: Some(measured), is_preset: false });
+    }
+
+    pub fn have_all_arrived(&self, instance: &Instance) -> bool {
+        self.0.iter().enumerate().all(|(input, times)| times.is_some() || !instance.needs_input(input))
+    }
+
+    /// When the oldest of the inputs that were last judged was measured.
+    pub fn oldest(&self) -> Option<i64> {
+        self.0.iter().flatten().filter(|times| !times.is_preset).map(|times| times.accepted).min()
+    }
+
+    /// Whether a tick could go by an input now. A bound one is filled only at the latch, so it may be yet to arrive.
+    pub fn check(&self, instance: &Instance, input: usize, now: i64) -> Result<(), Status> {
+        let Some(times) = self.0[input] else { return instance.is_bound(input).then_some(()).ok_or(Status::Unbound) };
+        let age = now.saturating_sub(times.new.unwrap_or(times.accepted));
+        match instance.guards().settings.inputs[input].max_age_ns {
+            Some(Guard { bound, action }) if age > bound && action != Action::Clamp => Err(Status::Stale),
+            _ => Ok(()),
+        }
     }
 
     /// Counts the stale inputs among those just sampled, and returns the gravest breach.
@@ -40,6 +63,7 @@ impl InputAges {
             }
             if let Some(Guard { bound, action }) = guard
                 && now.saturating_sub(times.accepted) > bound
+                && instance.needs_input(input)
             {
                 counters.stale_inputs.add(1);
                 if action != Action::Clamp {

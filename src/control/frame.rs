@@ -28,6 +28,8 @@ pub struct Reading {
     pub fault: Option<Fault>,
     /// For a sample, whether its time is after the chunk's last row, which then holds.
     pub is_past_end: bool,
+    /// The mode that a robot's outputs are of, as its place among [the pipeline's](Pipeline::modes).
+    pub mode: Option<usize>,
 }
 
 /// What a consumer tells the loop when it gets something other than the outputs as they left. The next good tick must
@@ -110,8 +112,16 @@ impl Judgement {
     /// That of a consumer who has not looked yet.
     pub const NONE: Self = {
         let status = Err(Status::NotReady);
-        let reading =
-            Reading { status, sequence: 0, tick: 0, latch_time: 0, release_time: 0, fault: None, is_past_end: false };
+        let reading = Reading {
+            status,
+            sequence: 0,
+            tick: 0,
+            latch_time: 0,
+            release_time: 0,
+            fault: None,
+            is_past_end: false,
+            mode: None,
+        };
         Self { reading, gives_safe_values: false, stopped_at: None, notice: None }
     };
 }
@@ -182,9 +192,12 @@ impl Frame {
             Err(Status::Stale) => Some(if gives_safe_values { Notice::STALE_AND_SAFE } else { Notice::STALE }),
             _ => None,
         };
-        let latch_time = chunk.latch_time;
+        let (latch_time, modes) = (chunk.latch_time, shared.pipeline.modes().len());
+        // A robot's last output has a flag for each mode.
+        let outputs = if gives_safe_values { &self.safe_values } else { &self.outputs };
+        let mode = outputs[outputs.len() - modes..].iter().position(|&flag| flag != 0);
         Judgement {
-            reading: Reading { status, sequence, tick, latch_time, release_time, fault, is_past_end: false },
+            reading: Reading { status, sequence, tick, latch_time, release_time, fault, is_past_end: false, mode },
             gives_safe_values,
             stopped_at: chunk.stopped_at.or((stop != i64::MAX).then_some(stop)),
             notice: kind.map(|kind| Notice::new(number, kind)),

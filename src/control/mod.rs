@@ -3,6 +3,7 @@
 mod ages;
 mod callbacks;
 mod clock;
+mod feeds;
 mod frame;
 mod lifecycle;
 mod mailbox;
@@ -25,7 +26,7 @@ mod warming;
 mod writer;
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 pub use self::callbacks::{Callbacks, Inputs, Outputs};
@@ -33,7 +34,7 @@ pub use self::clock::Clock;
 use self::frame::Frame;
 pub use self::frame::Reading;
 pub use self::options::LoopOptions;
-pub(crate) use self::options::Schedule;
+use self::options::Schedule;
 use self::queue::{Answer, Queue};
 pub use self::reader::Reader;
 use self::requests::{Command, QUEUE_LENGTH, Sent};
@@ -45,9 +46,9 @@ use self::shared::{NOT_TRIGGERED, Shared};
 pub use self::statistics::Statistics;
 use self::ticker::Ticker;
 pub use self::writer::Writer;
-use crate::error::{Result, Status};
+use crate::error::{Context, Message, Result, Status, bail};
 use crate::instance::{Instance, ensure_fed};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{MOST_FEEDS, Pipeline};
 use crate::scheduling::RealTimeOptions;
 use crate::threads::Thread;
 
@@ -65,6 +66,8 @@ pub struct Loop {
     real_time: RealTimeOptions,
     setup: Mutex<Setup>,
     thread: Mutex<Option<Thread<()>>>,
+    /// Real-time calls and callbacks reach them, so there is no lock.
+    feeds: [OnceLock<Arc<Loop>>; MOST_FEEDS],
 }
 
 /// A panic in a callback leaves the data behind these locks whole.
@@ -84,22 +87,42 @@ impl Loop {
         options: &LoopOptions,
         callbacks: impl Callbacks + 'static,
     ) -> Result<Self> {
-        let schedule = options.schedule(instance.pipeline())?;
-        Ok(Self::assemble(instance, options, schedule, Box::new(callbacks)))
+        Self::from_place(&mut Some(instance), options, Box::new(callbacks))
     }
 
-    pub(crate) fn assemble(
-        instance: Instance,
+    /// It takes the instance only on success.
+    pub(crate) fn from_place(
+        place: &mut Option<Instance>,
         options: &LoopOptions,
-        schedule: Schedule,
         callbacks: Box<dyn Callbacks>,
-    ) -> Self {
+    ) -> Result<Self> {
+        let Some(instance) = place.as_ref() else { bail!(InvalidArgument, "the instance belongs to a loop") };
+        let pipeline = instance.pipeline().clone();
+        let (schedule, slow_loops) = (options.schedule(&pipeline)?, Self::create_feeds(&pipeline, options)?);
+        let feeds = pipeline.robot().map_or(&[][..], |robot| &robot.feeds);
+        if let Some(link) = feeds.iter().flat_map(|feed| &feed.links).find(|link| instance.is_bound(link.1)) {
+            bail!(InvalidArgument, "input '{}' is a feed's to give; unbind it", pipeline.inputs()[link.1].name);
+        }
+        let control = Self::assemble(place.take().expect("it was there above"), options, schedule, callbacks);
+        slow_loops.into_iter().zip(feeds).try_for_each(|(slow, feed)| control.add_feed(slow, &feed.links))?;
+        Ok(control)
+    }
+
+    fn assemble(instance: Instance, options: &LoopOptions, schedule: Schedule, callbacks: Box<dyn Callbacks>) -> Self {
         let shared = Arc::new(Shared::new(&instance, schedule, options.clock));
         let (requests, server) = queue::queue();
         let (sender, latest) = mailbox::mailbox(|| Frame::new(&shared.pipeline));
         let setup = Mutex::new(Setup::new(&instance, latest));
         let engine = Arc::new(Engine::new(Ticker::new(Arc::clone(&shared), instance, callbacks, server, sender)));
-        Self { shared, engine, requests, real_time: options.real_time.clone(), setup, thread: Mutex::default() }
+        Self {
+            shared,
+            engine,
+            requests,
+            real_time: options.real_time.clone(),
+            setup,
+            thread: Mutex::default(),
+            feeds: Default::default(),
+        }
     }
 
     /// The pipeline that it was created with.
@@ -116,7 +139,12 @@ impl Loop {
     /// writer. Until they are, the loop does not tick.
     pub fn check_inputs(&self) -> Result<()> {
         let has_value = |input: usize| self.shared.has_value[input].load(Ordering::Relaxed);
-        ensure_fed(self.pipeline(), has_value, "give each a writer and commit it, or bind or write it on the instance")
+        ensure_fed(
+            self.pipeline(),
+            has_value,
+            "give each a writer and commit it, or bind or write it on the instance",
+        )?;
+        self.feeds().try_for_each(|feed| feed.check_inputs().at("a feed"))
     }
 
     /// Starts a tick of a triggered loop. Triggers that come during a tick merge into one. Real-time, but for the
@@ -137,12 +165,23 @@ impl Loop {
     /// for a trip, or a triggered loop for any request. [`Status::Busy`] means that 64 requests wait: a trip never gets
     /// it.
     pub fn request(&self, request: Request) -> Result<Ticket, Status> {
+        if matches!(request, Request::Clear | Request::Reset) {
+            // A feed that is too busy for this stays stale, which is safe.
+            self.feeds().for_each(|feed| _ = feed.request(request));
+        }
         if request != Request::Trip {
             return self.send(Command::Request(request));
         }
         let number = self.shared.trips.trip(self.now());
         self.shared.wakeup.wake();
         Ok(Ticket(TRIP_TICKET | number))
+    }
+
+    /// Asks a robot for a mode, as [`Instance::request_mode`] does. The ticket tells whether it was granted: it is also
+    /// refused, with [`Status::Stale`], if the mode needs an input that is too old. A request for a policy that comes
+    /// while the loop warms waits for one tick, so that the policy is warm. Real-time, as [`Loop::request`] is.
+    pub fn request_mode(&self, name: &str) -> Result<Ticket, Status> {
+        self.send(Command::Mode(self.pipeline().find_mode(name, &mut Message::default())?))
     }
 
     fn send(&self, command: Command) -> Result<Ticket, Status> {
@@ -161,8 +200,7 @@ impl Loop {
     pub fn acknowledged(&self, ticket: Ticket) -> Result<u64, Status> {
         let is_trip = ticket.0 & TRIP_TICKET != 0;
         match if is_trip { self.shared.trips.answer(ticket.0 ^ TRIP_TICKET) } else { self.requests.answer(ticket.0) } {
-            Answer::Given(answer) if answer & 1 == 1 => Ok(answer >> 1),
-            Answer::Given(_) => Err(Status::Faulted),
+            Answer::Given(answer) => requests::outcome(answer),
             Answer::Pending => Err(Status::Timeout),
             Answer::Expired => Err(Status::Expired),
             Answer::Unknown => Err(Status::InvalidArgument),

@@ -25,7 +25,7 @@ pub struct LoopOptions {
 
 /// The options, resolved. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Schedule {
+pub(super) struct Schedule {
     /// Only a triggered loop may have none.
     pub(super) period: Option<i64>,
     pub(super) latency: i64,
@@ -95,7 +95,7 @@ impl LoopOptions {
         self
     }
 
-    pub(crate) fn schedule(&self, pipeline: &Pipeline) -> Result<Schedule> {
+    pub(super) fn schedule(&self, pipeline: &Pipeline) -> Result<Schedule> {
         self.real_time.check()?;
         let period = self.period.map(nanoseconds).or(pipeline.period_ns());
         let (latency, lead) = (nanoseconds(self.latency), self.lead.map(nanoseconds));

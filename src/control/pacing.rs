@@ -29,6 +29,7 @@ impl Ticker {
             }
             self.act();
         }
+        self.is_warm = false;
         self.serve_requests();
         self.is_driven = false;
         self.end();
@@ -92,7 +93,7 @@ impl Ticker {
         let mut now = start;
         let interlock = self.instance.interlock();
         if now < until && warms && !interlock.is_paused && interlock.fault.is_none() {
-            let mut repeats = self.warming.begin();
+            let mut repeats = self.warming.begin(self.instance.mode());
             while repeats.another_fits(until - now) && !self.has_new_trip() && self.guarded(Self::warm).is_some() {
                 let before = std::mem::replace(&mut now, monotonic_ns());
                 self.warming.learn(&mut repeats, now - before);
@@ -109,7 +110,7 @@ impl Ticker {
     /// starts on the way.
     ///
     /// A latch at `target` itself waits for the next call, so that the caller can first write that moment's inputs.
-    pub fn advance_to(&mut self, target: i64, was_stopped: bool) {
+    pub fn advance_to(&mut self, target: i64, was_stopped: bool, before_latch: &dyn Fn(i64)) {
         let start = self.shared.time.now();
         self.is_driven = true;
         let mut must_begin = was_stopped || !self.is_started;
@@ -125,6 +126,9 @@ impl Ticker {
                 _ if is_idle && self.shared.lifecycle.is_stopping() => break,
                 Some(due) if due < target || (due == target && (!is_idle || due == start)) => {
                     self.shared.time.advance_to(due);
+                    if is_idle {
+                        before_latch(self.shared.time.now());
+                    }
                     self.act();
                 }
                 _ => break,

@@ -44,7 +44,7 @@ impl Ticker {
         if is_stale || is_tripped {
             self.is_fault_known = true;
             self.announce();
-            self.shared.trips.serve(self.frame.header.trips_served, self.answer(true));
+            self.shared.trips.serve(self.frame.header.trips_served, self.answer(Ok(())));
             self.listen();
         }
     }
@@ -88,6 +88,7 @@ impl Ticker {
             self.note_good_tick(&tick, now);
             // A callback that panics must not cost the tick its record.
             self.send_to_readers(now);
+            self.send_to_fed_loop(tick.latch_time);
             self.instance.record_tick(tick.latch_time, tick.timing);
             self.deliver(now);
         } else {

@@ -3,6 +3,7 @@
 use std::mem::swap;
 use std::sync::{Arc, Mutex};
 
+use super::feeds::Outlet;
 use super::reader::Outbox;
 use super::ticker::Ticker;
 use super::warming::WarmingCost;
@@ -47,6 +48,7 @@ pub(super) type Sent = (Command, Moment);
 
 pub(super) enum Command {
     Request(Request),
+    Mode(usize),
     /// The requester keeps a second reference, so the loop's thread frees nothing. It also stays away until the loop
     /// has dropped this one, so the lock is never contended.
     Handover(Arc<Mutex<Handover>>),
@@ -58,8 +60,17 @@ pub(super) enum Handover {
     /// An instance, the guards that it is to run with, and what warming it costs.
     Instance(Box<Instance>, Arc<ActiveGuards>, WarmingCost),
     Writer(Option<Inbox>),
+    Outlet(Option<Box<Outlet>>),
     /// A place among the readers, its new holder, and empty places enough to include it.
     Reader(usize, Option<Outbox>, Vec<Option<Outbox>>),
+}
+
+/// What can become of a request. An answer holds the place of one, below the number of a tick.
+const OUTCOMES: [Result<(), Status>; 5] =
+    [Ok(()), Err(Status::Faulted), Err(Status::NotAllowed), Err(Status::Unbound), Err(Status::Stale)];
+
+pub(super) fn outcome(answer: u64) -> Result<u64, Status> {
+    OUTCOMES[answer as usize % 8].map(|()| answer / 8)
 }
 
 impl Ticker {
@@ -68,17 +79,20 @@ impl Ticker {
     pub fn serve_requests(&mut self) {
         // A flood of requests must not keep the tick waiting.
         for _ in 0..QUEUE_LENGTH {
-            let Some((command, moment)) = self.requests.take() else { break };
-            let is_done = self.guarded(|this| {
+            let Some((command, moment)) = self.next_request() else { break };
+            let outcome = self.guarded(|this| {
                 this.catch_up(moment);
-                let is_done = match command {
-                    Command::Request(request) => this.obey(request, moment).is_ok(),
-                    Command::Handover(handover) => handover.try_lock().map(|mut it| this.exchange(&mut it)).is_ok(),
+                let outcome = match command {
+                    Command::Request(request) => this.obey(request, moment),
+                    Command::Mode(mode) => this.switch_to(mode),
+                    Command::Handover(handover) => {
+                        handover.try_lock().map(|mut it| this.exchange(&mut it)).or(Err(Status::Faulted))
+                    }
                 };
                 this.announce();
-                is_done
+                outcome
             });
-            self.requests.answer(self.answer(is_done == Some(true)));
+            self.requests.answer(self.answer(outcome.unwrap_or(Err(Status::Faulted))));
         }
         self.guarded(|this| {
             this.catch_up(this.shared.moment());
@@ -89,9 +103,33 @@ impl Ticker {
         });
     }
 
-    /// The first tick that a request affects, and whether it was carried out.
-    pub fn answer(&self, is_done: bool) -> u64 {
-        self.instance.ticks() << 1 | u64::from(is_done)
+    /// A policy that is asked for after the coming tick was warmed would start cold, so it waits for the next, and
+    /// so do the requests behind it.
+    fn next_request(&mut self) -> Option<Sent> {
+        if self.postponed.is_some() {
+            return self.postponed.take_if(|(_, has_waited)| *has_waited || !self.is_warm).map(|(sent, _)| sent);
+        }
+        let (sent, robot) = (self.requests.take()?, self.instance.pipeline().robot());
+        if self.is_warm
+            && let (Command::Mode(mode), Some(robot)) = (&sent.0, robot)
+            && robot.modes[*mode].policy.is_some()
+        {
+            self.postponed = Some((sent, false));
+            return None;
+        }
+        Some(sent)
+    }
+
+    /// The first tick that a request affects, and what became of it.
+    pub fn answer(&self, outcome: Result<(), Status>) -> u64 {
+        self.instance.ticks().wrapping_mul(8) + OUTCOMES.iter().position(|&known| known == outcome).unwrap_or(1) as u64
+    }
+
+    fn switch_to(&mut self, mode: usize) -> Result<(), Status> {
+        let Self { instance, ages, inboxes, shared, .. } = self;
+        inboxes.iter_mut().flatten().for_each(|inbox| inbox.empty_into(instance, ages));
+        let outcome = instance.switch_to(mode, |instance, input| ages.check(instance, input, shared.time.now()));
+        outcome.inspect_err(|_| instance.warn_of_last_failure())
     }
 
     fn obey(&mut self, request: Request, asked: Moment) -> Result<(), Status> {
@@ -144,6 +182,7 @@ impl Ticker {
                     other.empty_into(&mut self.instance, &mut self.ages);
                 }
             }
+            Handover::Outlet(outlet) => swap(&mut self.outlet, outlet),
             Handover::Reader(place, outbox, places) => {
                 if places.len() > self.outboxes.len() {
                     places[..self.outboxes.len()].swap_with_slice(&mut self.outboxes);

@@ -9,7 +9,7 @@ use super::ticker::{Phase, Ticker};
 use super::{Clock, Loop, Shared, lock};
 use crate::error::{Result, ensure, error};
 use crate::instance::{Instance, nanoseconds};
-use crate::scheduling::{RealTimeOptions, RealTimeReport};
+use crate::scheduling::{RealTimeOptions, RealTimeReport, give_way};
 use crate::threads::Thread;
 
 /// What the thread that drives the loop uses.
@@ -87,15 +87,22 @@ impl Loop {
         let mut thread = lock(&self.thread);
         let (claim, _) = self.claim(EarlierStop::Forget)?;
         join(thread.take());
+        self.start_feeds()?;
         // A channel, like `thread::current`, would leave an allocation in a C program's thread for leak checkers to
         // find.
         let started = Arc::new(OnceLock::new());
         let (theirs, engine, options) = (Arc::clone(&started), Arc::clone(&self.engine), self.real_time.clone());
-        let drive = move || engine.drive(claim, &options, move |outcome| drop(theirs.set(outcome)));
-        *thread = Some(Thread::spawn("spinal-loop", drive)?);
+        let (name, gives_way) = (if self.is_feed() { "spinal-feed" } else { "spinal-loop" }, self.is_feed());
+        let drive = move || {
+            if gives_way {
+                give_way();
+            }
+            engine.drive(claim, &options, move |outcome| drop(theirs.set(outcome)));
+        };
+        *thread = Some(Thread::spawn(name, drive).inspect_err(|_| self.stop_feeds())?);
         let outcome = started.wait().clone();
         drop(thread);
-        outcome.map(warn_of)
+        outcome.map(warn_of).inspect_err(|_| self.stop_feeds())
     }
 
     /// Ticks on this thread until [`Loop::stop`], and then restores the thread's priority and CPUs.
@@ -105,7 +112,10 @@ impl Loop {
         ensure!(is_real, InvalidArgument, "on the caller's clock, advance the loop instead");
         self.ensure_own_process()?;
         let mut result = Ok(());
-        self.engine.drive(self.claim(EarlierStop::Obey)?.0, &self.real_time, |outcome| result = outcome.map(warn_of));
+        let (claim, _) = self.claim(EarlierStop::Obey)?;
+        self.start_feeds()?;
+        self.engine.drive(claim, &self.real_time, |outcome| result = outcome.map(warn_of));
+        self.stop_feeds();
         result
     }
 
@@ -122,6 +132,10 @@ impl Loop {
         // While the lock is held nothing starts, so an idle loop's thread is one that is ending.
         if !is_driver && let Ok(mut thread) = self.thread.try_lock() {
             join(thread.take_if(|_| lifecycle.is_idle()));
+            // With the lock held, these are not the feeds of a later start.
+            if lifecycle.is_idle() {
+                self.stop_feeds();
+            }
         }
     }
 
@@ -142,11 +156,14 @@ impl Loop {
         let (_claim, was_stopped) = self.claim(EarlierStop::Forget)?;
         let mut ticker = lock(&self.engine.ticker);
         if self.shared.lifecycle.attach() {
-            ticker.advance_to(target(), was_stopped);
+            ticker.advance_to(target(), was_stopped, &|latch| {
+                self.feeds().for_each(|feed| feed.catch_up_to(latch, true))
+            });
         } else {
             ticker.is_started = false;
             self.shared.time.advance_to(target());
         }
+        self.feeds().for_each(|feed| feed.catch_up_to(self.now(), false));
         Ok(())
     }
 

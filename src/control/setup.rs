@@ -22,8 +22,8 @@ pub(super) struct Setup {
     pub has_guards: bool,
     /// Those that the last instance came with, unless the loop has been given others since.
     own_guards: Option<Arc<ActiveGuards>>,
-    /// The kind of each input and then each output, where some instance has had one.
-    kinds: Vec<Option<String>>,
+    /// Each input and then each output, with a kind if some instance has had one.
+    kinds: Vec<Port>,
     /// The rate that the last instance was exported for.
     frequency: Option<f64>,
     collectors: Vec<Weak<Collector>>,
@@ -44,11 +44,6 @@ fn ports(pipeline: &Pipeline) -> impl Iterator<Item = &Port> {
     pipeline.inputs().iter().chain(pipeline.outputs())
 }
 
-/// Newer descriptions leave out a kind's direction.
-fn without_direction(kind: &str) -> &str {
-    ["state/", "target/", "command/"].iter().find_map(|direction| kind.strip_prefix(direction)).unwrap_or(kind)
-}
-
 impl Setup {
     pub fn new(instance: &Instance, latest: Receiver<Frame>) -> Self {
         let inputs = instance.pipeline().inputs().len();
@@ -57,7 +52,7 @@ impl Setup {
             guards: Arc::clone(instance.guards()),
             has_guards: instance.own_guards().is_some(),
             own_guards: instance.own_guards(),
-            kinds: ports(instance.pipeline()).map(|port| port.kind.clone()).collect(),
+            kinds: ports(instance.pipeline()).cloned().collect(),
             frequency: instance.pipeline().frequency(),
             collectors: vec![Arc::downgrade(&instance.collector())],
             is_bound: (0..inputs).map(|input| instance.is_bound(input)).collect(),
@@ -70,8 +65,8 @@ impl Setup {
     /// Refuses a pipeline whose ports mean something else, such as torques where the robot expects positions.
     fn ensure_same_kinds(&self, pipeline: &Pipeline) -> Result<()> {
         for (port, known) in ports(pipeline).zip(&self.kinds) {
-            let (Some(new), Some(old)) = (&port.kind, known) else { continue };
-            let is_same = new == old || without_direction(new) == old || new == without_direction(old);
+            let (Some(new), Some(old)) = (&port.kind, &known.kind) else { continue };
+            let is_same = new == old || port.kind_without_direction() == old || new == known.kind_without_direction();
             ensure!(
                 is_same,
                 TensorMismatch,
@@ -91,7 +86,7 @@ impl Setup {
 
 impl Loop {
     /// Sends a handover, or hands it back if the queue is full.
-    fn post(&self, setup: &mut Setup, handover: Handover) -> Result<Ticket, Handover> {
+    pub(super) fn post(&self, setup: &mut Setup, handover: Handover) -> Result<Ticket, Handover> {
         setup.tidy();
         let purpose = if let Handover::Instance(..) = handover {
             Purpose::Swap(setup.own_guards.clone())
@@ -186,8 +181,8 @@ impl Loop {
         })?;
         setup.has_guards |= own.is_some();
         (setup.guards, setup.own_guards) = (guards, own);
-        for (known, port) in setup.kinds.iter_mut().zip(ports(&pipeline)).filter(|(known, _)| known.is_none()) {
-            known.clone_from(&port.kind);
+        for (known, port) in setup.kinds.iter_mut().zip(ports(&pipeline)).filter(|(known, _)| known.kind.is_none()) {
+            known.kind.clone_from(&port.kind);
         }
         let loop_rate = self.shared.schedule.period.map(|period| 1e9 / period as f64);
         let earlier = std::mem::replace(&mut setup.frequency, pipeline.frequency()).or(loop_rate);
@@ -227,6 +222,7 @@ impl Loop {
             setup.collectors.iter().filter_map(Weak::upgrade).collect()
         };
         collectors.iter().for_each(|collector| collector.collect());
+        self.feeds().for_each(|feed| feed.collect());
     }
 }
 
@@ -239,6 +235,6 @@ fn into_instance(handover: Handover) -> Option<Instance> {
     if let Handover::Instance(instance, ..) = handover { Some(*instance) } else { None }
 }
 
-fn busy<T>(_: T) -> crate::Error {
+pub(super) fn busy<T>(_: T) -> crate::Error {
     error!(Busy, "{QUEUE_LENGTH} requests are waiting; let the loop run")
 }

@@ -26,6 +26,8 @@ pub(super) struct Shared {
     pub time: Time,
     pub lifecycle: Lifecycle,
     pub injected_ns: AtomicI64,
+    /// Whether it feeds another loop.
+    pub is_feed: AtomicBool,
     /// Whether each input has ever been given a value.
     pub has_value: Box<[AtomicBool]>,
     /// That of the last sample, which says which row its consumer is on.
@@ -51,6 +53,7 @@ impl Shared {
             time: Time::new(clock),
             lifecycle: Lifecycle::default(),
             injected_ns: AtomicI64::new(0),
+            is_feed: AtomicBool::new(false),
             has_value: (0..instance.pipeline().inputs().len()).map(has_value).collect(),
             sampling_offset_ns: AtomicI64::new(0),
             trips: Trips::new().into(),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::ages::InputAges;
 use super::callbacks::{Callbacks, Inputs};
+use super::feeds::Outlet;
 use super::frame::Frame;
 use super::mailbox::Sender;
 use super::queue::Server;
@@ -88,6 +89,12 @@ pub(super) struct Ticker {
     /// How late the thread woke for the coming tick, if it slept.
     pub wake_delay: Option<i64>,
     pub warming: WarmingCost,
+    /// Whether the coming tick has been warmed.
+    pub is_warm: bool,
+    /// A request that was taken too late for a tick, and whether that tick has begun.
+    pub postponed: Option<(Sent, bool)>,
+    /// Leads to the loop that this one feeds.
+    pub outlet: Option<Box<Outlet>>,
 }
 
 impl Ticker {
@@ -101,7 +108,7 @@ impl Ticker {
         instance.enter_loop();
         let inputs = shared.pipeline.inputs().len();
         let mut ages = InputAges::new(inputs);
-        (0..inputs).filter(|&input| instance.is_written(input)).for_each(|input| ages.note(input, shared.time.now()));
+        (0..inputs).filter(|&input| instance.is_written(input)).for_each(|input| ages.preset(input, shared.time.now()));
         let mut ticker = Self {
             inboxes: (0..inputs).map(|_| None).collect(),
             outboxes: Vec::new(),
@@ -120,6 +127,9 @@ impl Ticker {
             is_fault_known: true,
             wake_delay: None,
             warming: WarmingCost::default(),
+            is_warm: false,
+            postponed: None,
+            outlet: None,
             shared,
             instance,
             callbacks,
@@ -173,6 +183,7 @@ impl Ticker {
 
     /// Brings a tick into the caches: the instance's part by repeating it, and the loop's by asking for it.
     pub fn warm(&mut self) {
+        self.is_warm = true;
         self.instance.warm();
         prefetch_code(&[
             Self::serve_requests as _,
@@ -213,6 +224,10 @@ impl Ticker {
 
     fn start_tick(&mut self) {
         self.serve_requests();
+        self.is_warm = false;
+        if let Some((_, has_waited)) = &mut self.postponed {
+            *has_waited = true;
+        }
         let now = self.shared.time.now();
         let (due, overslept) = self.take_turn(now);
         let wake_delay = self.wake_delay.take();
@@ -298,14 +313,14 @@ impl Ticker {
         (due + skipped * period, skipped > 0)
     }
 
-    /// Takes in the mailboxes and the callback's data. Returns whether every input has arrived once.
+    /// Takes in the mailboxes and the callback's data. Returns whether every input that is needed has arrived once.
     fn gather(&mut self, time: i64) -> bool {
         let Self { shared, instance, ages, .. } = self;
         self.inboxes.iter_mut().flatten().for_each(|inbox| inbox.empty_into(instance, ages));
         if self.callbacks.latch(&mut Inputs { shared, instance, ages, time }) {
             (0..self.inboxes.len()).filter(|&input| instance.is_bound(input)).for_each(|input| ages.note(input, time));
         }
-        ages.have_all_arrived()
+        ages.have_all_arrived(instance)
     }
 
     #[inline(never)]

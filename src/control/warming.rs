@@ -15,6 +15,9 @@ pub(super) struct WarmingCost {
     /// The last good tick. On its inputs, a repeat takes at least as long.
     pub compute_ns: i64,
     ticks_unwarmed: u32,
+    /// The robot's mode that those times are of, and what warming all its modes took.
+    mode: Option<usize>,
+    all_modes_ns: i64,
 }
 
 /// The repeats before one tick.
@@ -29,7 +32,8 @@ fn with_margin(cost_ns: i64) -> i64 {
 
 impl WarmingCost {
     pub fn measure(instance: &mut Instance) -> Self {
-        Self { first_ns: instance.time_warming().min(instance.time_warming()), ..Self::default() }
+        let first_ns = instance.time_warming().min(instance.time_warming());
+        Self { first_ns, all_modes_ns: first_ns, ..Self::default() }
     }
 
     fn expected_ns(&self) -> i64 {
@@ -44,7 +48,10 @@ impl WarmingCost {
         if retries { needed_ns.max(usual_ns) } else { usual_ns }
     }
 
-    pub fn begin(&mut self) -> Repeats {
+    pub fn begin(&mut self, mode: Option<usize>) -> Repeats {
+        if std::mem::replace(&mut self.mode, mode) != mode {
+            self.first_ns = self.first_ns.max(self.all_modes_ns);
+        }
         self.ticks_unwarmed = self.ticks_unwarmed.saturating_add(1);
         Repeats { next_ns: self.expected_ns(), least_ns: None }
     }
@@ -74,7 +81,7 @@ mod tests {
 
     /// Warms before one tick, and returns the time that was left and the number of repeats.
     fn warm(cost: &mut WarmingCost, took: i64) -> (i64, u32) {
-        let (mut left, mut repeats, mut count) = (cost.lead_ns(LEAD, PERIOD), cost.begin(), 0);
+        let (mut left, mut repeats, mut count) = (cost.lead_ns(LEAD, PERIOD), cost.begin(None), 0);
         while repeats.another_fits(left) {
             cost.learn(&mut repeats, took);
             (left, count) = (left - took, count + 1);

@@ -121,6 +121,14 @@ impl Writer {
         Ok(())
     }
 
+    /// [`Writer::write`] from the bytes of an input that is its own.
+    pub(super) fn write_bytes(&mut self, input: usize, bytes: &[u8]) {
+        if let Some(place) = self.layout.inputs.iter().position(|&own| own == input) {
+            self.written[self.layout.packing.range(place)].copy_from_slice(bytes);
+            self.origins[place] = Origin::Written;
+        }
+    }
+
     /// Hands all of its inputs to the loop as one set, and returns the set's sequence number, from 1. Real-time.
     ///
     /// `time` is when they were measured, on the loop's clock. `None` means now. So does a time in the future, but

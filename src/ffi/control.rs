@@ -4,16 +4,16 @@
 //! leave no message. Times are nanoseconds on CLOCK_MONOTONIC, or on the caller's clock.
 
 use std::ffi::{CString, c_char, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::boundary::{
     Growable, Handle, array, borrow, c_string, create, duration, free, growable, known_flags, offer, present, setup,
-    silent, taken, timeout,
+    silent, timeout,
 };
 use super::errors::spinal_status;
 use super::guards::spinal_guards;
 use super::instance::spinal_instance;
-use crate::error::{Message, Result, Status};
+use crate::error::{Message, Result, Status, ensure};
 use crate::{Callbacks, Clock, Distribution, Inputs, Loop, LoopOptions, Outputs, Reading, Request, Setting, Ticket};
 
 /// What comes with a tick's outputs.
@@ -35,6 +35,8 @@ pub struct spinal_reading {
     pub latch_time_ns: i64,
     /// When its outputs were released.
     pub release_time_ns: i64,
+    /// The mode that a robot's outputs are of, as its place among those of spinal_pipeline_info; or -1.
+    pub mode: i64,
 }
 
 impl From<&Reading> for spinal_reading {
@@ -47,6 +49,7 @@ impl From<&Reading> for spinal_reading {
             tick: reading.tick,
             latch_time_ns: reading.latch_time,
             release_time_ns: reading.release_time,
+            mode: reading.mode.map_or(-1, |mode| mode as i64),
         }
     }
 }
@@ -200,9 +203,16 @@ growable!(spinal_reading, spinal_real_time_info, spinal_statistics);
 
 /// A control loop.
 pub struct spinal_loop {
-    pub(super) control: Loop,
+    /// A feed is shared with the loop that it feeds.
+    pub(super) control: Arc<Loop>,
     /// Each distinct explanation that was handed out.
     explanations: Mutex<Vec<CString>>,
+}
+
+impl From<Arc<Loop>> for spinal_loop {
+    fn from(control: Arc<Loop>) -> Self {
+        Self { control, explanations: Mutex::default() }
+    }
 }
 
 struct Host(spinal_latch_callback, spinal_release_callback, *mut c_void);
@@ -249,7 +259,7 @@ unsafe fn on(r#loop: *const spinal_loop, call: impl FnOnce(&Loop) -> Result<()>)
     setup(|| call(&borrow(r#loop, "loop")?.control))
 }
 
-unsafe fn real_time(
+pub(super) unsafe fn real_time(
     r#loop: *const spinal_loop,
     call: impl FnOnce(&Loop, &mut Message) -> Result<(), Status>,
 ) -> spinal_status {
@@ -275,12 +285,9 @@ pub unsafe extern "C" fn spinal_loop_create(
             let given = spinal_loop_options::read(options)?;
             let (options, host) =
                 (take_options(&given)?, Box::new(Host(given.on_latch, given.on_release, given.user_data)));
-            let control = spinal_instance::with_place(instance, |place| {
-                let schedule = options.schedule(place.as_ref().ok_or_else(taken)?.pipeline())?;
-                Ok(Loop::assemble(place.take().ok_or_else(taken)?, &options, schedule, host))
-            })?;
+            let control = spinal_instance::with_place(instance, |place| Loop::from_place(place, &options, host))?;
             free(instance);
-            Ok(spinal_loop { control, explanations: Mutex::default() })
+            Ok(Arc::new(control).into())
         })
     })
 }
@@ -301,8 +308,10 @@ pub unsafe extern "C" fn spinal_loop_finish(
 ) -> spinal_status {
     setup(|| {
         create(instance, "instance", || {
-            borrow(r#loop, "loop")?.control.ensure_own_process()?;
-            Ok(Box::from_raw(r#loop).control.into_instance().into())
+            let control = &borrow(r#loop, "loop")?.control;
+            control.ensure_own_process()?;
+            ensure!(Arc::strong_count(control) == 1, Busy, "it is a feed; first free the loop that it feeds");
+            Ok(Arc::into_inner(Box::from_raw(r#loop).control).expect("the only reference").into_instance().into())
         })
     })
 }
@@ -462,7 +471,7 @@ pub unsafe extern "C" fn spinal_loop_reclaim(
 
 /// Gives the number of the first tick that a request affects; `tick` may be null. SPINAL_TIMEOUT means not yet,
 /// SPINAL_EXPIRED that 64 requests have followed it, and SPINAL_FAULTED that a clear or a reset left a fault standing:
-/// a later one, or one that needs a reset. Real-time.
+/// a later one, or one that needs a reset. A mode may be refused with other statuses too. Real-time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_acknowledged(
     r#loop: *const spinal_loop,

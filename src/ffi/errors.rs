@@ -60,6 +60,8 @@ pub const SPINAL_TRACE_MISMATCH: spinal_status = 22;
 pub const SPINAL_PERMISSION_DENIED: spinal_status = 23;
 /// The device or its driver failed.
 pub const SPINAL_DEVICE_FAULT: spinal_status = 24;
+/// The robot's file does not let the present mode lead to that one.
+pub const SPINAL_NOT_ALLOWED: spinal_status = 25;
 
 /// How much a log line matters.
 pub type spinal_log_level = i32;
@@ -111,6 +113,7 @@ pub extern "C" fn spinal_status_name(status: spinal_status) -> *const c_char {
         SPINAL_TRACE_MISMATCH => c"SPINAL_TRACE_MISMATCH",
         SPINAL_PERMISSION_DENIED => c"SPINAL_PERMISSION_DENIED",
         SPINAL_DEVICE_FAULT => c"SPINAL_DEVICE_FAULT",
+        SPINAL_NOT_ALLOWED => c"SPINAL_NOT_ALLOWED",
         _ => c"an unknown status",
     };
     name.as_ptr()

@@ -14,4 +14,5 @@ mod mailboxes;
 mod operations;
 mod pipeline;
 mod recording;
+mod robots;
 mod tensors;

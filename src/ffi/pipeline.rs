@@ -10,8 +10,8 @@ use super::boundary::{
 use super::errors::spinal_status;
 use super::tensors::{dtype_code, spinal_dtype, spinal_mapping, take_mapping};
 use crate::error::{Error, Message, Result, Status, bail, error};
-use crate::instance::Side;
-use crate::{Device, Engine, LoadOptions, Pipeline, Port, Tolerance, WeightType};
+use crate::instance::{ActiveGuards, Side};
+use crate::{Device, Engine, LoadOptions, Pipeline, Port, Role, Tolerance, WeightType};
 
 /// What runs the networks.
 pub type spinal_engine = i32;
@@ -95,6 +95,8 @@ pub struct spinal_load_options {
     pub weights: spinal_weights,
     /// The most bytes of working memory that an instance may have; 0 means 1 GiB.
     pub arena_limit: usize,
+    /// A robot's file, or any other YAML file, whose `guards` section the pipeline's instances start with; or null.
+    pub guards: *const c_char,
 }
 
 /// One file of a pipeline's folder, in memory.
@@ -119,7 +121,62 @@ pub struct spinal_pipeline_info {
     pub warning_count: u32,
     /// 1 if a tick never allocates, locks or enters the kernel, except to wake or await its workers; else 0.
     pub is_real_time: u32,
+    /// The names of a robot's modes. Any other pipeline has none.
+    pub modes: *const *const c_char,
+    pub mode_count: usize,
 }
+
+/// What a port holds, whichever dialect its kind is written in. Velocities and accelerations are in the body's own
+/// frame; positions and rotations in the world's. More may be added: treat those as SPINAL_ROLE_OTHER.
+pub type spinal_role = i32;
+pub const SPINAL_ROLE_OTHER: spinal_role = 0;
+pub const SPINAL_ROLE_JOINT_POSITION: spinal_role = 1;
+pub const SPINAL_ROLE_JOINT_VELOCITY: spinal_role = 2;
+pub const SPINAL_ROLE_JOINT_EFFORT: spinal_role = 3;
+pub const SPINAL_ROLE_KP: spinal_role = 4;
+pub const SPINAL_ROLE_KD: spinal_role = 5;
+pub const SPINAL_ROLE_POSITION: spinal_role = 6;
+pub const SPINAL_ROLE_ROTATION: spinal_role = 7;
+pub const SPINAL_ROLE_LINEAR_VELOCITY: spinal_role = 8;
+pub const SPINAL_ROLE_ANGULAR_VELOCITY: spinal_role = 9;
+pub const SPINAL_ROLE_LINEAR_ACCELERATION: spinal_role = 10;
+/// A position and a rotation.
+pub const SPINAL_ROLE_POSE: spinal_role = 11;
+/// A linear and an angular velocity.
+pub const SPINAL_ROLE_TWIST: spinal_role = 12;
+pub const SPINAL_ROLE_IMAGE: spinal_role = 13;
+/// A robot's output that is 1 for its present mode, and 0 for the others.
+pub const SPINAL_ROLE_MODE: spinal_role = 14;
+/// A robot's input that one of its feeds gives. In a loop, give it no writer and no binding.
+pub const SPINAL_ROLE_FED: spinal_role = 15;
+
+pub(super) fn role_code(role: Role) -> spinal_role {
+    match role {
+        Role::Other => SPINAL_ROLE_OTHER,
+        Role::JointPosition => SPINAL_ROLE_JOINT_POSITION,
+        Role::JointVelocity => SPINAL_ROLE_JOINT_VELOCITY,
+        Role::JointEffort => SPINAL_ROLE_JOINT_EFFORT,
+        Role::Kp => SPINAL_ROLE_KP,
+        Role::Kd => SPINAL_ROLE_KD,
+        Role::Position => SPINAL_ROLE_POSITION,
+        Role::Rotation => SPINAL_ROLE_ROTATION,
+        Role::LinearVelocity => SPINAL_ROLE_LINEAR_VELOCITY,
+        Role::AngularVelocity => SPINAL_ROLE_ANGULAR_VELOCITY,
+        Role::LinearAcceleration => SPINAL_ROLE_LINEAR_ACCELERATION,
+        Role::Pose => SPINAL_ROLE_POSE,
+        Role::Twist => SPINAL_ROLE_TWIST,
+        Role::Image => SPINAL_ROLE_IMAGE,
+        Role::Mode => SPINAL_ROLE_MODE,
+        Role::Fed => SPINAL_ROLE_FED,
+    }
+}
+
+/// A port flag: it says what should be, and not what is.
+pub const SPINAL_PORT_COMMAND: u32 = 1;
+/// A port flag: the guards that the pipeline was loaded with say how old this input may be.
+pub const SPINAL_PORT_HAS_MAX_AGE: u32 = 2;
+/// A port flag: they give this output safe values.
+pub const SPINAL_PORT_HAS_SAFE_VALUES: u32 = 4;
 
 /// An input or an output. Its pointers last as long as the pipeline's handle.
 #[derive(Clone, Copy)]
@@ -141,6 +198,13 @@ pub struct spinal_port_info {
     pub is_setpoint: u32,
     /// The axis whose rows are successive instants, or -1.
     pub temporal_axis: i32,
+    pub role: spinal_role,
+    /// Any of SPINAL_PORT_*.
+    pub flags: u32,
+    /// The one body that a "frame/" kind names, or null for the robot's base.
+    pub body: *const c_char,
+    /// A name for each element, in order, if one axis holds them all; else null.
+    pub element_names: *const *const c_char,
 }
 
 /// One axis of a port. Its pointers last as long as the pipeline's handle.
@@ -199,7 +263,7 @@ impl Storage {
         pointer
     }
 
-    fn labels(&mut self, port: &Port) -> Labels {
+    fn labels(&mut self, port: &Port, flags: u32) -> Labels {
         self.shapes.push(port.shape.iter().map(|&length| length as i64).collect());
         let info = spinal_port_info {
             struct_size: 0,
@@ -213,6 +277,10 @@ impl Storage {
             byte_count: port.byte_count(),
             is_setpoint: port.is_setpoint.into(),
             temporal_axis: port.axes.iter().position(|axis| axis.is_temporal).map_or(-1, |axis| axis as i32),
+            role: role_code(port.role()),
+            flags: flags | if port.is_command() { SPINAL_PORT_COMMAND } else { 0 },
+            body: self.text(port.body().map(String::from).as_ref()),
+            element_names: self.list(port.element_names().unwrap_or_default()),
         };
         let axes = port.axes.iter().map(|axis| spinal_axis_info {
             struct_size: 0,
@@ -226,7 +294,7 @@ impl Storage {
 }
 
 impl spinal_pipeline {
-    fn new(pipeline: Pipeline) -> Self {
+    pub(super) fn new(pipeline: Pipeline) -> Self {
         let mut storage = Storage::default();
         let info = spinal_pipeline_info {
             struct_size: 0,
@@ -236,9 +304,14 @@ impl spinal_pipeline {
             warnings: storage.list(pipeline.warnings()),
             warning_count: pipeline.warnings().len() as u32,
             is_real_time: pipeline.is_real_time().into(),
+            modes: storage.list(pipeline.modes()),
+            mode_count: pipeline.modes().len(),
         };
-        let [inputs, outputs] = [pipeline.inputs(), pipeline.outputs()]
-            .map(|ports| ports.iter().map(|port| storage.labels(port)).collect());
+        let guards = ActiveGuards::defaults(&pipeline);
+        let ages = guards.settings.inputs.iter().map(|input| u32::from(input.is_age_given) * SPINAL_PORT_HAS_MAX_AGE);
+        let inputs = pipeline.inputs().iter().zip(ages).map(|(port, flags)| storage.labels(port, flags)).collect();
+        let safe = guards.has_safe_values.iter().map(|&has| u32::from(has) * SPINAL_PORT_HAS_SAFE_VALUES);
+        let outputs = pipeline.outputs().iter().zip(safe).map(|(port, flags)| storage.labels(port, flags)).collect();
         Self { pipeline, info, inputs, outputs, _storage: storage }
     }
 
@@ -296,6 +369,9 @@ unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOption
     if given.loop_budget != 0 {
         options = options.loop_budget(given.loop_budget);
     }
+    if !given.guards.is_null() {
+        options = options.guards(path(given.guards, "guards")?);
+    }
     if !given.ort_library.is_null() {
         options = options.ort_library(path(given.ort_library, "ort_library")?);
     }
@@ -318,7 +394,8 @@ pub unsafe extern "C" fn spinal_load_options_init(options: *mut spinal_load_opti
     Growable::init(options, size)
 }
 
-/// Loads a policy's folder, its description, recipe or config, or a bare model. The caller frees the pipeline. Set-up.
+/// Loads a policy's folder, its description, recipe or config, a bare model, or a robot's file. The caller frees the
+/// pipeline. Set-up.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_pipeline_load(
     path: *const c_char,

@@ -180,6 +180,17 @@ impl Graph {
         call.outputs.iter().zip(offsets).map(|(output, at)| memory.part(at, output.dtype, &output.shape)).collect()
     }
 
+    /// The most rows of any table that a tick looks up on the way to a value.
+    pub fn table_rows(&self, value: &Value) -> Option<usize> {
+        let outputs = vec![Span { start: Source::start_of(value.node()), len: 0 }];
+        let flow = Dataflow { outputs, ..Dataflow::default() }.with_needed_nodes(&self.0.borrow().nodes);
+        let rows = |node: &Node| match &node.op {
+            Op::Gather { indexing, .. } => indexing.axes.first().copied(),
+            _ => None,
+        };
+        flow.nodes.iter().filter_map(rows).max()
+    }
+
     /// Keeps what `ports` needs, with every constant computed. `ports` holds no nodes yet.
     pub fn finish(self, mut ports: Dataflow) -> Result<Dataflow> {
         self.keep_counter(&mut ports)?;

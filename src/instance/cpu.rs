@@ -69,6 +69,15 @@ impl Executor {
         &self.machine.memory()[self.inputs[input].memory.clone()]
     }
 
+    /// An output as it was computed, before any guard.
+    pub fn output(&self, output: usize) -> &[u8] {
+        &self.machine.memory()[self.outputs.place(output)]
+    }
+
+    pub fn output_mut(&mut self, output: usize) -> &mut [u8] {
+        &mut self.machine.memory_mut()[self.outputs.place(output)]
+    }
+
     /// Copies the bound inputs in.
     #[inline]
     pub fn sample(&mut self, bindings: &BindingSet) -> Result<(), Breach> {
@@ -108,10 +117,16 @@ impl Executor {
             }
         }
 
+        self.run(&guards.settings, log)
+    }
+
+    /// Runs the machine on inputs that have been screened.
+    #[inline]
+    pub fn run(&mut self, guards: &Settings, log: &mut dyn FnMut(fmt::Arguments<'_>)) -> Result<(), Breach> {
         let result = self.machine.run(log, &mut self.failure);
         self.segments_changed =
             result.as_ref().map_or_else(|failure| failure.segments_changed, |()| !self.spare.is_empty());
-        result.map_err(|_| Breach::new(Cause::FailedTick, guards.settings.failed_tick))
+        result.map_err(|_| Breach::new(Cause::FailedTick, guards.failed_tick))
     }
 
     /// Returns how many values the guards would clamp. The inputs that need a closer look are left in `screened`.
@@ -159,23 +174,33 @@ impl Executor {
     #[inline]
     pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
         let (shaped, state_is_finite) = self.stage(&guards.settings, state, pace)?;
+        self.commit_feedback(state_is_finite, state);
+        self.outputs.commit(guards, state, pace, shaped);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn commit_feedback(&mut self, is_finite: bool, state: &mut State) {
         let memory = self.machine.memory_mut();
         for feedback in &self.feedback {
-            if state_is_finite {
+            if is_finite {
                 memory.copy_within(feedback.next.clone(), feedback.state.start);
             } else {
                 state.clamps += feedback.copy_finite(memory);
             }
         }
-        self.outputs.commit(guards, state, pace, shaped);
         self.segments_changed = false;
-        Ok(())
     }
 
     /// Shapes the outputs. Also returns whether the feedback can be taken as it is.
     #[inline(never)]
     fn stage(&mut self, guards: &Settings, state: &mut State, pace: &Pace) -> Result<(Shaped, bool), Breach> {
-        let all = self.outputs.stage(self.machine.memory(), guards, state, pace)?;
+        Ok((self.outputs.stage(self.machine.memory(), guards, state, pace)?, self.check_feedback(guards)?))
+    }
+
+    /// Whether the feedback can be taken as it is.
+    #[inline(always)]
+    pub fn check_feedback(&self, guards: &Settings) -> Result<bool, Breach> {
         let memory = self.machine.memory();
         let is_bad = |feedback: &Feedback| !feedback.dtype.all_finite(&memory[feedback.next.clone()]);
         let action = guards.non_finite_state;
@@ -184,7 +209,7 @@ impl Executor {
                 let Feedback { dtype, next, .. } = &self.feedback[index];
                 Err(first_non_finite(*dtype, &memory[next.clone()], Cause::NonFiniteState, action).port(index))
             }
-            bad => Ok((all, bad.is_none())),
+            bad => Ok(bad.is_none()),
         }
     }
 
@@ -203,6 +228,11 @@ impl Executor {
         result
     }
 
+    /// Returns whether the computation succeeded.
+    pub fn run_dry(&mut self) -> bool {
+        self.dry_run(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok()
+    }
+
     pub fn limit_loops(&mut self, most_turns: u64) {
         self.machine.most_turns = most_turns;
     }
@@ -211,7 +241,7 @@ impl Executor {
     pub fn warm(&mut self, guards: &Settings, state: &mut State) {
         let _ = black_box(self.screen(guards, state));
         black_box((self.held.first().copied(), state.outputs.first().copied(), state.pending.first().copied()));
-        if self.dry_run(|machine| machine.run(&mut |_| {}, &mut Message::default())).is_ok() {
+        if self.run_dry() {
             // A blend's first tick would write its origin, and a dry run must leave no trace.
             let next_blend = state.interlock.next_blend.take();
             let _ = black_box(self.stage(guards, state, &Pace::stepped(1, 1)));

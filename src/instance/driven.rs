@@ -56,6 +56,10 @@ impl Instance {
         self.events.log(Level::Warn, text);
     }
 
+    pub(crate) fn warn_of_last_failure(&mut self) {
+        self.events.log(Level::Warn, format_args!("{}", self.message.as_str()));
+    }
+
     pub(crate) fn is_bound(&self, input: usize) -> bool {
         self.bindings.set(0).inputs[input].is_some()
     }
@@ -117,10 +121,10 @@ impl Instance {
         Some(computed.map_or_else(Verdict::Refused, |()| Verdict::Computed))
     }
 
-    /// How many nanoseconds one warming takes.
+    /// How many nanoseconds one warming takes, at most.
     pub(crate) fn time_warming(&mut self) -> i64 {
         let start = monotonic_ns();
-        self.warm();
+        self.warm_all();
         monotonic_ns() - start
     }
 

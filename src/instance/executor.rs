@@ -1,4 +1,4 @@
-//! What runs an instance's ticks: this processor, or a GPU.
+//! What runs an instance's ticks: this processor, a GPU, or a robot's modes.
 
 use std::fmt;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use super::fault::Breach;
 use super::guards::ActiveGuards;
 use super::pace::Pace;
 use super::state::State;
-use super::{cpu, cuda};
+use super::{cpu, cuda, robot};
 use crate::backend::{DeviceError, Machine};
 use crate::error::{Message, Result};
 use crate::pipeline::Pipeline;
@@ -17,13 +17,29 @@ use crate::pipeline::Pipeline;
 pub(super) enum Executor {
     Cpu(cpu::Executor),
     Cuda(Box<cuda::Executor>),
+    Robot(Box<robot::Executor>),
 }
 
-macro_rules! either {
+macro_rules! any {
     ($executor:expr, $it:ident => $body:expr) => {
         match $executor {
             Executor::Cpu($it) => $body,
             Executor::Cuda($it) => $body,
+            Executor::Robot($it) => $body,
+        }
+    };
+}
+
+/// Likewise, but a robot leaves it to the executor that holds its ports.
+macro_rules! with_ports {
+    ($executor:expr, $it:ident $(: $borrow:ident)? => $body:expr) => {
+        match $executor {
+            Executor::Cpu($it) => $body,
+            Executor::Cuda($it) => $body,
+            Executor::Robot(robot) => {
+                let $it = &$($borrow)? robot.ports;
+                $body
+            }
         }
     };
 }
@@ -31,7 +47,10 @@ macro_rules! either {
 impl Executor {
     pub fn new(pipeline: &Pipeline, guards: &ActiveGuards, state: &State) -> Result<Self> {
         Ok(match pipeline.machine()? {
-            Machine::Cpu(machine) => Self::Cpu(cpu::Executor::new(pipeline, machine)),
+            Machine::Cpu(machine) => match (cpu::Executor::new(pipeline, machine), pipeline.robot()) {
+                (ports, Some(robot)) => Self::Robot(Box::new(robot::Executor::new(robot, ports)?)),
+                (whole, None) => Self::Cpu(whole),
+            },
             Machine::Cuda(machine) => Self::Cuda(Box::new(cuda::Executor::new(pipeline, machine, guards, state)?)),
         })
     }
@@ -39,23 +58,23 @@ impl Executor {
     /// An input's memory, for the caller to fill.
     #[inline]
     pub fn write(&mut self, input: usize) -> &mut [u8] {
-        either!(self, it => it.write(input))
+        with_ports!(self, it: mut => it.write(input))
     }
 
     /// An input as it was last written, or sampled on the host.
     pub fn input(&self, input: usize) -> &[u8] {
-        either!(self, it => it.input(input))
+        with_ports!(self, it => it.input(input))
     }
 
     pub fn is_written(&self, input: usize) -> bool {
-        either!(self, it => it.held[input].is_written())
+        with_ports!(self, it => it.held[input].is_written())
     }
 
     /// Takes over the inputs that another executor with the same ports holds.
     pub fn copy_inputs(&mut self, other: &Self) {
-        for (input, &held) in either!(other, it => &it.held).iter().enumerate() {
+        for (input, &held) in with_ports!(other, it => &it.held).iter().enumerate() {
             self.write(input).copy_from_slice(other.input(input));
-            either!(&mut *self, it => it.held[input] = held);
+            with_ports!(&mut *self, it: mut => it.held[input] = held);
         }
     }
 
@@ -65,6 +84,7 @@ impl Executor {
         match self {
             Self::Cpu(cpu) => cpu.sample(bindings),
             Self::Cuda(cuda) => cuda.sample(bindings, on_host),
+            Self::Robot(robot) => robot.ports.sample(bindings),
         }
     }
 
@@ -79,26 +99,31 @@ impl Executor {
         match self {
             Self::Cpu(cpu) => cpu.compute(guards, state, log),
             Self::Cuda(cuda) => cuda.compute(guards, state),
+            Self::Robot(robot) => robot.compute(guards, state, log),
         }
     }
 
     /// Checks and shapes what was computed. If all of it passes, it becomes the feedback and the pending outputs.
     #[inline]
     pub fn commit(&mut self, guards: &ActiveGuards, state: &mut State, pace: &Pace) -> Result<(), Breach> {
-        either!(self, it => it.commit(guards, state, pace))
+        any!(self, it => it.commit(guards, state, pace))
     }
 
     /// Lowers the loop budget of kernels on the CPU.
     pub fn limit_loops(&mut self, most_turns: u64) {
-        if let Self::Cpu(cpu) = self {
-            cpu.limit_loops(most_turns);
+        match self {
+            Self::Cpu(cpu) => cpu.limit_loops(most_turns),
+            Self::Cuda(_) => {}
+            Self::Robot(robot) => robot.limit_loops(most_turns),
         }
     }
 
     /// A GPU's caches are not the host's to keep, and its kernels must not run on inputs that nobody gave.
-    pub fn warm(&mut self, guards: &ActiveGuards, state: &mut State) {
-        if let Self::Cpu(cpu) = self {
-            cpu.warm(&guards.settings, state);
+    pub fn warm(&mut self, guards: &ActiveGuards, state: &mut State, all_modes: bool) {
+        match self {
+            Self::Cpu(cpu) => cpu.warm(&guards.settings, state),
+            Self::Cuda(_) => {}
+            Self::Robot(robot) => robot.warm(&guards.settings, state, all_modes),
         }
     }
 
@@ -113,23 +138,23 @@ impl Executor {
     #[inline]
     pub fn await_computation(&mut self, state: &mut State, deadline: Option<Instant>) -> Option<Result<(), Breach>> {
         match self {
-            Self::Cpu(_) => Some(Ok(())),
+            Self::Cpu(_) | Self::Robot(_) => Some(Ok(())),
             Self::Cuda(cuda) => cuda.await_computation(state, deadline),
         }
     }
 
     pub fn reset(&mut self) {
-        either!(self, it => it.reset());
+        any!(self, it => it.reset());
     }
 
     /// Whether the tick in progress has changed the segments' memory, which cannot be undone.
     pub fn segments_changed(&self) -> bool {
-        either!(self, it => it.segments_changed)
+        with_ports!(self, it => it.segments_changed)
     }
 
     /// The message of the last computation, or driver call, that failed.
     pub fn failure(&mut self) -> &mut Message {
-        either!(self, it => &mut it.failure)
+        with_ports!(self, it: mut => &mut it.failure)
     }
 
     /// Gives up on the GPU, if there is one, and keeps the driver's message.
@@ -141,14 +166,14 @@ impl Executor {
     }
 
     pub fn saved_bytes(&self) -> usize {
-        either!(self, it => it.saved_bytes())
+        any!(self, it => it.saved_bytes())
     }
 
     pub fn save(&mut self, put: &mut impl FnMut(&[u8])) {
-        either!(self, it => it.save(put));
+        any!(self, it => it.save(put));
     }
 
     pub fn restore(&mut self, fill: &mut impl FnMut(&mut [u8])) {
-        either!(self, it => it.restore(fill));
+        any!(self, it => it.restore(fill));
     }
 }

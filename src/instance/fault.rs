@@ -155,8 +155,11 @@ impl Fault {
                 Cause::NonFiniteOutput => write!(f, "{output} is {value}"),
                 Cause::NonFiniteState => {
                     let feedback = self.port.and_then(|port| pipeline.layout().feedback.get(port));
-                    let name = feedback.map_or("", |feedback| &feedback.name);
-                    write!(f, "element {} of feedback '{name}' would become {value}", self.element.unwrap_or(0))
+                    write!(f, "element {} of ", self.element.unwrap_or(0))?;
+                    match feedback {
+                        Some(feedback) => write!(f, "feedback '{}' would become {value}", feedback.name),
+                        None => write!(f, "the policy's feedback would become {value}"),
+                    }
                 }
                 Cause::Limit => write!(f, "{output} is {value}, which is outside its limits"),
                 Cause::Rate => write!(f, "{output} would move to {value}, which is faster than its limit"),

@@ -38,7 +38,10 @@ impl Instance {
                 self.is_tripped.fetch_or(was_tripped, Ordering::Relaxed);
                 return Err(self.explain(fault, Status::Faulted));
             }
-            Some(_) => self.intervene(Event::Clear, Kind::Clear),
+            Some(_) => {
+                self.enter_fault_mode();
+                self.intervene(Event::Clear, Kind::Clear);
+            }
             None => {}
         }
         Ok(())
@@ -66,12 +69,15 @@ impl Instance {
     fn rewind(&mut self, ends_fault: bool) {
         let state = self.synchronize(Access::Write);
         state.has_accepted = false;
-        let kept = state.interlock.fault.filter(|_| !ends_fault);
+        let (was_faulted, kept) = (state.interlock.fault.is_some(), state.interlock.fault.filter(|_| !ends_fault));
         state.interlock.apply(Event::Reset);
         if let Some(fault) = kept {
             state.interlock.apply(Event::Latch(Fault { needs_reset: false, ..fault }));
         }
         self.executor.reset();
+        if was_faulted {
+            self.enter_fault_mode();
+        }
         self.record_change(Kind::Reset);
     }
 

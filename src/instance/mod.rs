@@ -1,6 +1,6 @@
 //! One robot's state, with its bindings and guards.
 //!
-//! `interlock` decides what leaves. Only `cpu` and `cuda` know how a tick is executed: bindings, guard settings,
+//! `interlock` decides what leaves. Only `cpu`, `cuda` and `robot` know how a tick is executed: bindings, guard settings,
 //! faults, operation ids and snapshots are the same for every device.
 
 mod bindings;
@@ -14,12 +14,14 @@ mod guards;
 mod interlock;
 mod interventions;
 mod mapping;
+mod modes;
 mod operations;
 mod outputs;
 mod pace;
 mod ports;
 mod profile;
 mod recording;
+mod robot;
 mod screening;
 mod shaping;
 mod snapshot;
@@ -90,7 +92,7 @@ pub(crate) enum Access {
 }
 
 impl Instance {
-    /// Creates an instance in the pipeline's initial state, with the default [`Guards`].
+    /// Creates an instance in the pipeline's initial state, with the settings of [`Guards::new`].
     pub fn new(pipeline: &Pipeline) -> Result<Self> {
         let (guards, state) = (ActiveGuards::defaults(pipeline), State::new(pipeline));
         let mut instance = Self {
@@ -101,7 +103,7 @@ impl Instance {
             output_packing: Packing::of(pipeline.outputs()),
             bindings: Bindings::new(pipeline),
             guards,
-            has_own_guards: false,
+            has_own_guards: pipeline.guard_section().is_some(),
             is_tripped: Arc::default(),
             operations: Operations::new(),
             events: Events::new(),
@@ -113,7 +115,7 @@ impl Instance {
         // On the CPU this maps the pages of the code and the weights, so that the first tick is like the rest. Its
         // inputs are zeros, on which a kernel's loop may never end.
         instance.executor.limit_loops(1 << 20);
-        instance.warm();
+        instance.warm_all();
         instance.executor.limit_loops(u64::MAX);
         Ok(instance)
     }

@@ -65,6 +65,10 @@ impl Outputs {
         }
     }
 
+    pub fn place(&self, output: usize) -> Range<usize> {
+        self.outputs[output].memory.clone()
+    }
+
     /// Leaves the shaped outputs in `staged`.
     #[inline(always)]
     pub fn stage(

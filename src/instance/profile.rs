@@ -129,6 +129,9 @@ impl Instance {
                 });
                 result.map_err(|failure| failure.status)
             })?,
+            Executor::Robot(_) => {
+                bail!(InvalidArgument, "a robot has no steps of its own; profile one of its policies")
+            }
             Executor::Cuda(cuda) => {
                 stamps[0] = monotonic_ns();
                 cuda.profile(Host { guards: &self.guards, state: &self.state }, stamps, profile.markers.as_deref())?;

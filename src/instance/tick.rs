@@ -48,10 +48,19 @@ impl Instance {
     pub fn warm(&mut self) {
         let _mode = StandardMode::enter();
         self.synchronize(Access::Submit);
-        self.executor.warm(&self.guards, &mut self.state);
+        self.executor.warm(&self.guards, &mut self.state, false);
         prefetch_code(&[Self::guarded_step as _, Self::sample as _, Self::compute as _, Self::conclude as _]);
         prefetch(&*self.guards);
         self.bindings.prefetch();
+    }
+
+    /// [`Instance::warm`], for every mode of a robot.
+    pub(crate) fn warm_all(&mut self) {
+        if self.pipeline.robot().is_none() {
+            return self.warm();
+        }
+        let _mode = StandardMode::enter();
+        self.executor.warm(&self.guards, &mut self.state, true);
     }
 
     #[inline]
@@ -101,7 +110,7 @@ impl Instance {
         if self.recording.is_some() {
             self.record_inputs();
         }
-        sampled
+        sampled.or_else(|breach| self.among_needed_inputs(set, breach))
     }
 
     /// Screens the inputs and computes, unless something is already known to be wrong with them.

@@ -1,4 +1,4 @@
-//! Finds what a path means: a description, a recipe or a bare model.
+//! Finds what a path means: a description, a recipe, a bare model or a robot.
 
 mod beside;
 mod search;
@@ -9,12 +9,14 @@ use crate::bundle::{Files, Format, yaml};
 use crate::error::{Result, bail, error};
 use crate::limits;
 use crate::recipe::{Dialect, Sourced};
+use crate::robot::RobotFile;
 
 /// The file that loading starts from, by its name among the files.
 pub(crate) enum Entry {
     Description(String),
     Model(String, Format),
     Recipe(Box<Sourced>),
+    Robot(String),
 }
 
 pub(crate) struct Found {
@@ -51,7 +53,16 @@ impl Locator {
         let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
             bail!(InvalidArgument, "the name of {shown} is not UTF-8; rename it");
         };
-        let files = Files::in_folder(path.parent().unwrap_or(Path::new("")), self.allow_outside);
+        self.open(Files::in_folder(path.parent().unwrap_or(Path::new("")), self.allow_outside), name)
+    }
+
+    /// [`Locator::locate`], for a file or a folder among those in memory.
+    pub fn locate_among(self, files: &Files, name: &str) -> Result<Found> {
+        if files.exists(name) { self.open(files.clone(), name) } else { self.locate_in(files.below(name)?) }
+    }
+
+    fn open(self, files: Files, name: &str) -> Result<Found> {
+        let shown = files.describe(name);
         match Format::of_file(name) {
             _ if is_yaml(name) => open_yaml(files, name),
             Some(format) => self.open_model(files, name, format),
@@ -61,8 +72,8 @@ impl Locator {
         }
     }
 
-    /// The one description or recipe among some files; failing that, the one ONNX or PT2 model; and failing that, the
-    /// one policy of any kind in them or below them.
+    /// The one description or recipe among some files; failing that, the one ONNX or PT2 model; then the one robot;
+    /// and last the one policy of any kind in them or below them.
     pub fn locate_in(self, mut files: Files) -> Result<Found> {
         let names: Vec<String> = files.names()?.into_iter().filter(|name| !name.starts_with('.')).collect();
         let yaml_files: Vec<&String> = names.iter().filter(|name| is_yaml(name)).collect();
@@ -82,10 +93,15 @@ impl Locator {
         let models = names.iter().filter_map(|name| Some((name, Format::of_file(name)?)));
         let models: Vec<_> = models.filter(|(_, format)| matches!(format, Format::Onnx | Format::Pt2)).collect();
 
+        let is_robot =
+            |name: &&&String| files.read(name, limits::DESCRIPTION_BYTES).is_ok_and(|data| RobotFile::is_one(&data));
+        let robots: Vec<&String> = yaml_files.iter().filter(is_robot).copied().collect();
         match (&descriptions[..], &models[..]) {
             ([name], _) => open_yaml(files, name),
             ([_, _, ..], _) => Err(several(&files, "descriptions", &descriptions)),
             (_, [(name, format)]) => self.open_model(files, name, format.clone()),
+            _ if robots.len() > 1 => Err(several(&files, "robots", &robots)),
+            _ if robots.len() == 1 => open_yaml(files, robots[0]),
             _ => self.search(files, yaml_files.first().filter(|_| yaml_files.len() == 1).map(|name| name.as_str())),
         }
     }
@@ -95,6 +111,7 @@ fn open_yaml(mut files: Files, name: &str) -> Result<Found> {
     files.follow_link(name);
     let data = files.read(name, limits::DESCRIPTION_BYTES)?;
     let entry = match Dialect::of(&data).filter(|_| yaml::count_main_keys(&data) == 0) {
+        _ if yaml::count_main_keys(&data) == 0 && RobotFile::is_one(&data) => Entry::Robot(name.into()),
         Some(dialect) => Entry::Recipe(dialect.read(&mut files, name)?.into()),
         None => Entry::Description(name.into()),
     };

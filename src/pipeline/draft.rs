@@ -20,6 +20,9 @@ pub(super) fn draft(options: &LoadOptions, path: &Path, destination: Option<&Pat
                 found.files.describe(name)
             )
         }
+        Entry::Robot(name) => {
+            bail!(InvalidArgument, "{} is a robot; name one of its policies", found.files.describe(name))
+        }
         Entry::Recipe(sourced) => sourced.recipe.clone(),
         Entry::Model(name, _) => {
             let (name, bare) =

@@ -9,11 +9,11 @@ use sha2::{Digest, Sha256};
 
 use super::recipe::Share;
 use super::report::Outline;
-use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare, checks, recipe};
+use super::{Device, LoadOptions, Loaded, Pipeline, assemble, bare, checks, recipe, robot};
 use crate::backend::cpu::{Isa, Machine, Program, SegmentCompiler};
 use crate::backend::ort::Session;
 use crate::backend::{Accelerator, CompileOptions, Compiled, open_accelerator};
-use crate::bundle::{Files, Format, Port};
+use crate::bundle::{Files, Format, Port, Role};
 use crate::error::{Context, Message, Result, bail, ensure, error};
 use crate::graph::{Dataflow, Graph, Layers, Signature, State, Value};
 use crate::import::{self, Engine, Importer, Model};
@@ -125,6 +125,9 @@ fn load_with(options: &LoadOptions, locate: &dyn Fn() -> Result<Found>) -> Resul
     let clock =
         PhaseClock { since: Instant::now(), spent: Default::default(), driver: gpu.is_some().then(|| start.elapsed()) };
     let Found { files, entry, warnings } = locate()?;
+    if let Entry::Robot(name) = &entry {
+        return robot::load(options, &files, name, warnings);
+    }
     check_options(options, &entry)?;
     let graph =
         Graph::new(evaluate, options.seed).keeping(if gpu.is_some() { Layers::Convolutions } else { Layers::All });
@@ -135,6 +138,7 @@ fn load_with(options: &LoadOptions, locate: &dyn Fn() -> Result<Found>) -> Resul
         Entry::Description(name) => (name, assemble::wire(&mut loader, name)?),
         Entry::Model(name, format) => (name, bare::wire(&mut loader, name, format)?),
         Entry::Recipe(sourced) => (&sourced.file, recipe::wire(&mut loader, sourced)?),
+        Entry::Robot(_) => bail!(Internal, "a robot has no graph"),
     };
     wired.states.extend(loader.importer.states.take());
     wired.warnings.splice(..0, warnings);
@@ -177,6 +181,11 @@ fn compile(
         coarsest => coarsest,
     };
     let precisions = output_values.iter().map(precision).collect();
+    let constant = |(port, value): (&Port, &Value)| match port.role() {
+        Role::Kp | Role::Kd => value.constant(),
+        _ => Ok(None),
+    };
+    let constant_gains = outputs.iter().zip(&output_values).map(constant).collect::<Result<_>>()?;
     let ports = Dataflow {
         inputs: input_values.iter().map(Value::node).collect(),
         outputs: output_values.iter().map(Value::span).collect::<Result<_>>()?,
@@ -215,6 +224,9 @@ fn compile(
         fingerprint,
         outline,
         compiled,
+        constant_gains,
+        guards: None,
+        robot: None,
     })
 }
 
@@ -250,7 +262,7 @@ fn home(folder: &Path, entry: &Entry) -> PathBuf {
 }
 
 /// Snapshots and recordings store it, so what goes into it never changes.
-fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Outline) -> [u8; 32] {
+pub(super) fn fingerprint(mut hash: Sha256, inputs: &[Port], outputs: &[Port], outline: &Outline) -> [u8; 32] {
     for port in inputs.iter().chain(outputs) {
         let lengths: Vec<String> = port.shape.iter().map(usize::to_string).collect();
         hash.update(format!("{} {} {}\n", port.name, port.dtype, lengths.join("x")));

@@ -8,6 +8,7 @@ mod load;
 mod options;
 mod recipe;
 mod report;
+mod robot;
 mod segment;
 
 use std::fmt;
@@ -16,12 +17,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use options::{Device, LoadOptions};
+pub(crate) use robot::{
+    Feed, Goal, JOINT_POSITIONS, MOST_FEEDS, Mode, OUTPUTS, Part, Policy, Quantity, Robot, Source, robot_port,
+};
 pub(crate) use segment::LoneSegment;
 
 use crate::backend::{Accelerator, Compiled, Machine};
 use crate::bundle::Port;
-use crate::error::{Result, bail};
+use crate::error::{Message, Result, Status, bail};
 use crate::plan::{Layout, StepLabel};
+use crate::robot::NamedGuards;
 use crate::tensor::DType;
 
 /// A loaded and compiled pipeline. It never changes, so any number of threads and instances may share it;
@@ -41,12 +46,16 @@ struct Loaded {
     fingerprint: [u8; 32],
     outline: report::Outline,
     compiled: Compiled,
+    /// For each output that is a kp or a kd, its values if they are known at load.
+    constant_gains: Vec<Option<Vec<f32>>>,
+    guards: Option<NamedGuards>,
+    robot: Option<Arc<Robot>>,
 }
 
 impl Pipeline {
-    /// Loads a policy's folder, its description, recipe or config, or a bare model, with the default [`LoadOptions`].
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        LoadOptions::new().load(path)
+    /// Only while nothing else has it.
+    fn loading(&mut self) -> &mut Loaded {
+        Arc::get_mut(&mut self.0).expect("a pipeline is not shared while it is loaded")
     }
 
     /// The ports that the caller feeds.
@@ -69,6 +78,29 @@ impl Pipeline {
         find_port(self.outputs(), "output", name)
     }
 
+    /// The names of a robot's modes, in its file's order. Any other pipeline has none.
+    pub fn modes(&self) -> &[String] {
+        self.robot().map_or(&[], |robot| &robot.mode_names)
+    }
+
+    pub(crate) fn find_mode(&self, name: &str, message: &mut Message) -> Result<usize, Status> {
+        let known = fmt::from_fn(|f| match self.modes() {
+            [] => f.write_str("only a robot's file has any"),
+            modes => write!(f, "the modes are {modes:?}"),
+        });
+        let unknown = || message.fail(Status::NotFound, format_args!("there is no mode '{name}'; {known}"));
+        self.modes().iter().position(|mode| mode == name).ok_or_else(unknown)
+    }
+
+    #[inline]
+    pub(crate) fn robot(&self) -> Option<&Arc<Robot>> {
+        self.0.robot.as_ref()
+    }
+
+    pub(crate) fn guard_section(&self) -> Option<&NamedGuards> {
+        self.0.guards.as_ref()
+    }
+
     /// The ticks per second that it was exported for, if its description says.
     pub fn frequency(&self) -> Option<f64> {
         self.0.frequency
@@ -82,7 +114,10 @@ impl Pipeline {
     /// nor is one on a GPU, whose driver promises none of that. With several threads, a tick does make `futex` calls
     /// to wake its workers and to wait for one that was interrupted; this still says true.
     pub fn is_real_time(&self) -> bool {
-        self.0.compiled.foreign().is_empty() && self.accelerator().is_none()
+        let mut policies = self.robot().into_iter().flat_map(|robot| robot.policies());
+        self.0.compiled.foreign().is_empty()
+            && self.accelerator().is_none()
+            && policies.all(|policy| policy.part.pipeline.is_real_time())
     }
 
     /// What looked wrong at load, but did not stop it. These were logged too.

@@ -7,10 +7,12 @@ use super::{Pipeline, draft, load, report};
 use crate::backend::cpu::Threads;
 use crate::backend::ort;
 use crate::bundle::Files;
-use crate::error::Result;
+use crate::error::{Context, Result, ensure};
 use crate::import::Engine;
-use crate::locate::{Locator, Wanted};
+use crate::limits;
+use crate::locate::{Found, Locator, Wanted};
 use crate::plan::{PlanOptions, WeightType};
+use crate::robot::NamedGuards;
 use crate::stack::on_large_stack;
 
 /// Where a pipeline computes.
@@ -51,6 +53,7 @@ pub struct LoadOptions {
     pub(super) seed: u64,
     pub(super) threads: Threads,
     pub(super) plan: PlanOptions,
+    pub(super) guards: Option<PathBuf>,
 }
 
 impl LoadOptions {
@@ -157,24 +160,33 @@ impl LoadOptions {
 
     /// The most bytes of working memory that an instance may have. The default is 1 GiB.
     pub fn arena_limit(mut self, bytes: usize) -> Self {
-        self.plan.arena_limit = bytes.min(crate::limits::LARGEST_ARENA_BYTES);
+        self.plan.arena_limit = bytes.min(limits::LARGEST_ARENA_BYTES);
         self
     }
 
-    /// Loads a policy's folder, its description, recipe or config, or a bare model.
-    pub fn load(&self, path: impl AsRef<Path>) -> Result<Pipeline> {
-        on_large_stack(|| load::load(self, || self.locator().locate(path.as_ref())))
+    /// A robot's file, or any other YAML file, whose `guards` section the pipeline's instances start with.
+    pub fn guards(self, file: impl Into<PathBuf>) -> Self {
+        Self { guards: Some(file.into()), ..self }
     }
 
-    /// Loads a folder's files from memory, each under its name in that folder. Nothing stays borrowed.
-    pub fn load_from_memory(&self, files: &[(&str, &[u8])]) -> Result<Pipeline> {
-        on_large_stack(|| load::load(self, || self.locator().locate_in(Files::in_memory(files))))
+    pub(crate) fn compile(&self, locate: impl Fn() -> Result<Found>) -> Result<Pipeline> {
+        let read = |path: &PathBuf| {
+            let files = Files::in_folder(path.parent().unwrap_or(Path::new("")), true);
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            ensure!(path.exists(), Io, "{} is missing; name a YAML file with a `guards` section", path.display());
+            NamedGuards::parse(&files.read(&name, limits::DESCRIPTION_BYTES)?, files.describe(&name)).at(path.display())
+        };
+        let guards = self.guards.as_ref().map(read).transpose()?;
+        let mut pipeline = load::load(self, locate)?;
+        if guards.is_some() {
+            pipeline.loading().guards = guards;
+        }
+        Ok(pipeline)
     }
 
-    /// Describes what [`Self::load`] would load, as the JSON of `spinal inspect`. This also works for a
-    /// description whose models are missing.
-    pub fn inspect(&self, path: impl AsRef<Path>) -> Result<String> {
-        on_large_stack(|| report::inspect(self, path.as_ref()))
+    /// What there is to tell of a description whose models are missing, if the path is one.
+    pub(crate) fn describe_incomplete(&self, path: &Path) -> Result<Option<String>> {
+        report::incomplete(self.locator().locate(path)?)
     }
 
     /// A recipe in Spinal's own form, from the config or metadata that is found at `path`; or a template, for a bare
@@ -184,7 +196,7 @@ impl LoadOptions {
         on_large_stack(|| draft::draft(self, path.as_ref(), destination))
     }
 
-    pub(super) fn locator(&self) -> Locator {
+    pub(crate) fn locator(&self) -> Locator {
         Locator { allow_outside: self.allow_outside_paths, recipe: if self.recipe { Wanted::Yes } else { Wanted::No } }
     }
 }

@@ -1,16 +1,14 @@
 //! What `spinal inspect` shows. The JSON's fields are kept for good.
 
-use std::path::Path;
-
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::recipe::Share;
-use super::{LoadOptions, Pipeline, checks, load};
+use super::{Pipeline, checks};
 use crate::bundle::{Description, Feed, Format, Metadata, Port};
 use crate::error::Result;
 use crate::import::Model;
-use crate::locate::Entry;
+use crate::locate::{Entry, Found};
 use crate::plan::Plan;
 
 /// A pipeline's structure, which compiling flattens away.
@@ -26,6 +24,8 @@ pub(super) struct Outline {
     /// The file that its recipe came from, and where that puts each term.
     pub recipe: Option<String>,
     pub observation: Vec<Share>,
+    /// The length of the motion that its model holds.
+    pub motion_frames: Option<usize>,
     /// Those of a description's files that it has no hash of.
     pub unhashed_files: Vec<String>,
     pub segments: Vec<Value>,
@@ -84,9 +84,7 @@ impl Outline {
     }
 }
 
-pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
-    let locate = || options.locator().locate(path);
-    let found = locate()?;
+pub(super) fn incomplete(found: Found) -> Result<Option<String>> {
     if let (Entry::Description(name), files) = (&found.entry, &found.files) {
         let description = Description::read(files, name)?;
         let models = description
@@ -103,10 +101,10 @@ pub(super) fn inspect(options: &LoadOptions, path: &Path) -> Result<String> {
             let mut report = structure(&outline, &inputs, &outputs, description.frequency, &description.warnings);
             description.warnings.iter().for_each(|warning| log::warn!("{}: {warning}", files.describe(name)));
             report["missing_files"] = missing.into();
-            return Ok(report.to_string());
+            return Ok(Some(report.to_string()));
         }
     }
-    Ok(compiled(&load::load(options, locate)?).to_string())
+    Ok(None)
 }
 
 /// All that a description alone tells. What only loading can tell is null.
@@ -128,6 +126,7 @@ fn structure(
         "feedback": connections(&outline.feedback),
         "unwired_state": connections(&outline.unwired),
         "recipe": outline.recipe,
+        "robot": null,
         "observation": outline.observation,
         "segments": outline.segments,
         "missing_files": [],
@@ -143,12 +142,34 @@ fn structure(
     })
 }
 
-fn compiled(pipeline: &Pipeline) -> Value {
-    let loaded = &pipeline.0;
-    let mut report = structure(&loaded.outline, &loaded.inputs, &loaded.outputs, loaded.frequency, &loaded.warnings);
-    report["real_time"] = pipeline.is_real_time().into();
-    loaded.compiled.describe(&mut report);
-    report
+impl Pipeline {
+    pub(crate) fn describe(&self) -> String {
+        self.report().to_string()
+    }
+
+    fn report(&self) -> Value {
+        let loaded = &self.0;
+        let mut report =
+            structure(&loaded.outline, &loaded.inputs, &loaded.outputs, loaded.frequency, &loaded.warnings);
+        report["real_time"] = self.is_real_time().into();
+        loaded.compiled.describe(&mut report);
+        let Some(robot) = self.robot() else { return report };
+        report["robot"] = robot.describe(&loaded.inputs);
+        // Its memory is that of all its policies, and its tick the longest of theirs.
+        let number = |value: &Value| value.as_u64().unwrap_or(0);
+        for policy in robot.policies().map(|policy| policy.part.pipeline.report()) {
+            for key in ["weights_bytes", "arena_bytes", "feedback_bytes"] {
+                report["memory"][key] = (number(&report["memory"][key]) + number(&policy["memory"][key])).into();
+            }
+            if number(&policy["steps"]) > number(&report["steps"]) {
+                ["steps", "simd", "threads"].into_iter().for_each(|key| report[key] = policy[key].clone());
+            }
+            if policy["real_time"] == false {
+                ["fallback_operators", "fallback_device"].into_iter().for_each(|key| report[key] = policy[key].clone());
+            }
+        }
+        report
+    }
 }
 
 fn port(port: &Port) -> Value {

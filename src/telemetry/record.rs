@@ -32,13 +32,14 @@ pub enum Kind {
     Pause,
     Resume,
     Stale,
+    Mode,
 }
 
 impl Kind {
     pub fn name(code: u64) -> &'static str {
         let names = [
             "tick", "start", "snapshot", "guards", "reset", "restore", "clear", "trip", "swap", "pause", "resume",
-            "stale",
+            "stale", "mode",
         ];
         names.get(code as usize).unwrap_or(&"unknown")
     }

@@ -45,7 +45,7 @@ impl Trace {
         read().at(path.display())
     }
 
-    fn parse(pipeline: &Pipeline, path: &Path, bytes: Vec<u8>) -> Result<Self> {
+    pub(crate) fn parse(pipeline: &Pipeline, path: &Path, bytes: Vec<u8>) -> Result<Self> {
         refuse_lfs_pointer(&bytes)?;
         let (header_bytes, metadata) = SafeTensors::read_metadata(&bytes)
             .map_err(|cause| error!(InvalidFile, "not a whole safetensors file ({cause}); save the trace again"))?;

@@ -136,6 +136,7 @@ fn statuses_have_the_same_numbers_in_rust_and_c() {
         TraceMismatch,
         PermissionDenied,
         DeviceFault,
+        NotAllowed,
     ];
     let names =
         run("statuses", &statuses.map(|status| format!("puts(spinal_status_name({}));\n", status as i32)).concat());

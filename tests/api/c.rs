@@ -171,6 +171,7 @@ fn the_examples_build_with_cmake_and_run() {
         ("minimal", "tiny", "", "action: "),
         ("controller", "warp_robot", "50", "50 ticks"),
         ("policy_loop", "quadruped", "40", " of 40 updates"),
+        ("robot", "robot.yaml", "40", "FL_hip: kp "),
     ] {
         let run = |mut command: Command| assert_says(succeed(command.arg(data(pipeline)).arg(count)), expected);
         run(Command::new(folder.join(format!("{example}_static"))));
@@ -179,6 +180,9 @@ fn the_examples_build_with_cmake_and_run() {
     // On a busy machine the last read may rightly be stale, so there are a few tries.
     let gains = || succeed(Command::new(folder.join("policy_loop")).arg(data("quadruped")).arg("200"));
     assert!((0..10).any(|_| gains().contains("head: kp 0; FL_hip: kp 25")));
+    let walks = || succeed(Command::new(folder.join("robot")).arg(data("robot.yaml")).arg("800"));
+    assert!((0..10).any(|_| walks().contains("FL_hip: kp 25,")));
+    assert!(std::fs::read_to_string(root().join("examples-c/robot.c")).unwrap().lines().count() < 60);
     let failure = Command::new(folder.join("minimal")).arg(data("warp_robot")).output().unwrap();
     assert_eq!(failure.status.code(), Some(1));
     assert_says(String::from_utf8_lossy(&failure.stderr), "takes shape [6], but the tensor has [4]");

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::inputs::{Otherwise, Robot, TraceFlag};
+use crate::inputs::{Bound, Otherwise, TraceFlag};
 use crate::loading::{Loading, positive};
 use crate::output::{Output, Table, microseconds, milliseconds, progress, show};
 use crate::run::Pacing;
@@ -55,16 +55,18 @@ pub fn main(arguments: &Arguments, output: Output, started: cold::Start) -> Resu
     let start = Instant::now();
     let pipeline = arguments.loading.load()?;
     let load = start.elapsed();
-    let feed = arguments.trace.feed(&pipeline, Otherwise::Random)?;
-    let mut times =
-        back_to_back(&mut Robot::new(&pipeline, feed.clone())?, arguments.ticks.filter(|_| arguments.rate.is_none()))?;
+    let source = arguments.trace.source(&pipeline, &arguments.loading, Otherwise::Random)?;
+    let mut times = back_to_back(
+        &mut Bound::new(&pipeline, source.clone())?,
+        arguments.ticks.filter(|_| arguments.rate.is_none()),
+    )?;
     let first = times[0];
     times.sort_unstable();
     let [p50, p99, max] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
 
     let mut json = json!({
         "ticks": times.len(),
-        "inputs": feed.name(),
+        "inputs": source.name(),
         "p50_us": microseconds(p50),
         "p99_us": microseconds(p99),
         "max_us": microseconds(max),
@@ -73,11 +75,12 @@ pub fn main(arguments: &Arguments, output: Output, started: cold::Start) -> Resu
     });
     let mut table = Table::default();
     table.row(["ticks", "inputs", "p50", "p99", "max", "first tick", "load"]);
-    table.row([times.len().to_string(), feed.name().into()].into_iter().chain([p50, p99, max, first, load].map(show)));
+    table
+        .row([times.len().to_string(), source.name().into()].into_iter().chain([p50, p99, max, first, load].map(show)));
     let Some(rate) = arguments.rate else { return output.print(&json, || table.render()) };
 
     let periods = arguments.ticks.unwrap_or(((rate * DEFAULT_TIME.as_secs_f64()) as u64).clamp(1, DEFAULT_TICKS));
-    let run = arguments.pacing.run(Robot::new(&pipeline, feed)?, rate, periods)?;
+    let run = arguments.pacing.run(Bound::new(&pipeline, source)?, rate, periods, &[])?;
     run.outcome()?;
     let (compute, figures) = (run.statistics.compute, run.json());
     json["back_to_back_p50_us"] = microseconds(p50).into();
@@ -91,15 +94,15 @@ pub fn main(arguments: &Arguments, output: Output, started: cold::Start) -> Resu
 }
 
 /// Each tick's time, in order.
-fn back_to_back(robot: &mut Robot, ticks: Option<u64>) -> Result<Vec<Duration>> {
+fn back_to_back(bound: &mut Bound, ticks: Option<u64>) -> Result<Vec<Duration>> {
     let most = ticks.unwrap_or(DEFAULT_TICKS) as usize;
     let mut times = Vec::with_capacity(most);
     let (bar, begun) = (progress(most as u64), Instant::now());
     let mut shown = begun;
     for tick in 0..most {
-        robot.buffers.fill(tick);
+        bound.buffers.fill(tick);
         let start = Instant::now();
-        robot.step()?;
+        bound.step()?;
         times.push(start.elapsed());
         if start - shown > Duration::from_millis(200) {
             shown = start;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::bench::Arguments;
-use crate::inputs::{Otherwise, Robot};
+use crate::inputs::{Bound, Otherwise};
 use crate::output::{Output, Table, milliseconds, progress};
 use crate::{Failure, Result};
 
@@ -146,13 +146,13 @@ fn measure(arguments: &Arguments, spawned: Start, started: Start) -> Result<Samp
     let pipeline = arguments.loading.load()?;
     let loaded = Start::now().since(spawned);
     // A controller has its inputs at hand, so reading the trace does not count.
-    let feed = arguments.trace.feed(&pipeline, Otherwise::Random)?;
+    let source = arguments.trace.source(&pipeline, &arguments.loading, Otherwise::Random)?;
     let start = Instant::now();
-    let mut robot = Robot::new(&pipeline, feed)?;
+    let mut bound = Bound::new(&pipeline, source)?;
     let instance = start.elapsed();
-    robot.buffers.fill(0);
+    bound.buffers.fill(0);
     let start = Instant::now();
-    robot.step()?;
+    bound.step()?;
     let first_tick = start.elapsed();
 
     let loading = pipeline.load_phases().iter().map(|(name, time)| (name.as_str(), *time));

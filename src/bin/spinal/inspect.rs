@@ -21,6 +21,8 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     output.print(&report, || {
         let sections = [
             summary(&report),
+            modes(&report["robot"]),
+            feeds(&report["robot"]),
             ports("INPUT", &report["inputs"]),
             ports("OUTPUT", &report["outputs"]),
             names(&report),
@@ -107,6 +109,29 @@ fn summary(report: &Value) -> String {
         &format!("{weights} of shared weights; {arena} for each instance, with {feedback} of feedback"),
     ]);
     table.render()
+}
+
+fn modes(robot: &Value) -> String {
+    let row = |mode: &Value| {
+        let [name, kind, policy, from, then, seconds, held] =
+            cells(mode, ["name", "kind", "policy", "from", "then", "seconds", "held_joints"]);
+        let notes = [
+            (robot["start"] == name, "start".into()),
+            (robot["on_fault"] == name, "on_fault".into()),
+            (mode["every"].as_u64() > Some(1), format!("runs every {} ticks", mode["every"])),
+            (!then.is_empty(), format!("then {then} after {seconds} s")),
+            (then.is_empty() && !seconds.is_empty(), format!("takes {seconds} s")),
+            (!held.is_empty(), format!("holds {held}")),
+        ];
+        let notes = Vec::from_iter(notes.into_iter().filter(|note| note.0).map(|note| note.1));
+        [name, if policy.is_empty() { kind } else { policy }, from, notes.join("; ")]
+    };
+    table(["MODE", "IS", "FROM", "NOTES"], list(&robot["modes"]).map(row))
+}
+
+fn feeds(robot: &Value) -> String {
+    let row = |feed| cells(feed, ["name", "pipeline", "frequency_hz", "max_age", "inputs", "feeds"]);
+    table(["FEED", "PIPELINE", "HZ", "MAX AGE", "TAKES", "GIVES"], list(&robot["feeds"]).map(row))
 }
 
 fn ports(side: &str, ports: &Value) -> String {

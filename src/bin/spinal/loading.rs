@@ -27,8 +27,11 @@ pub enum WeightName {
 
 #[derive(clap::Args, Debug)]
 pub struct Loading {
-    /// A policy's folder, its description, recipe or config, or a bare model
+    /// A policy's folder, its description, recipe or config, a bare model, or a robot's file
     pub path: PathBuf,
+    /// A robot's file, or any other YAML file, whose `guards` section to apply
+    #[arg(long, value_name = "FILE", help_heading = "Loading")]
+    guards: Option<PathBuf>,
     /// What runs the networks
     #[arg(long, value_enum, default_value = "auto", help_heading = "Loading")]
     engine: EngineName,
@@ -137,6 +140,9 @@ impl Loading {
         if let Some(turns) = self.loop_budget {
             options = options.loop_budget(turns);
         }
+        if let Some(path) = &self.guards {
+            options = options.guards(path);
+        }
         if let Some(path) = &self.ort_library {
             options = options.ort_library(path);
         }
@@ -146,6 +152,11 @@ impl Loading {
 
     pub fn load(&self) -> Result<Pipeline> {
         Ok(self.options().load(&self.path)?)
+    }
+
+    /// Whether guards may judge the rotations that the command makes up.
+    pub fn has_guards(&self, pipeline: &Pipeline) -> bool {
+        self.guards.is_some() || !pipeline.modes().is_empty()
     }
 
     /// The flags that change what work loading does.

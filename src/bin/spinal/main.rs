@@ -7,6 +7,7 @@ mod init;
 mod inputs;
 mod inspect;
 mod loading;
+mod modes;
 mod output;
 mod profile;
 mod run;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use spinal::{Profile, StepProfile};
 
 use crate::Result;
-use crate::inputs::{Otherwise, Robot, TraceFlag};
+use crate::inputs::{Bound, Otherwise, TraceFlag};
 use crate::loading::Loading;
 use crate::output::{Output, Table, progress};
 
@@ -41,7 +41,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, output: Output) -> Result {
     let pipeline = arguments.loading.load()?;
-    let mut robot = Robot::new(&pipeline, arguments.trace.feed(&pipeline, Otherwise::Random)?)?;
+    let mut bound = Bound::new(&pipeline, arguments.trace.source(&pipeline, &arguments.loading, Otherwise::Random)?)?;
     let mut profile = Profile::new(&pipeline);
     if arguments.nvtx {
         profile.emit_nvtx()?;
@@ -49,10 +49,10 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let (ticks, start) = (arguments.ticks.unwrap_or(DEFAULT_TICKS), Instant::now());
     for tick in progress(ticks).wrap_iter(0..ticks) {
         // The real tick moves the state on, and leaves its inputs for the profile.
-        robot.buffers.fill(tick as usize);
-        robot.step()?;
-        robot.instance.profile(&mut profile)?;
-        robot.instance.collect();
+        bound.buffers.fill(tick as usize);
+        bound.step()?;
+        bound.instance.profile(&mut profile)?;
+        bound.instance.collect();
         if arguments.ticks.is_none() && start.elapsed() > DEFAULT_TIME {
             break;
         }

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 use spinal::{
-    Action, Callbacks, Distribution, Guards, Inputs, Instance, Loop, LoopOptions, RealTimeReport, RecordOptions,
+    Action, Callbacks, Distribution, Guards, Inputs, Instance, Loop, LoopOptions, RealTimeReport, RecordOptions, Role,
     Setting, Statistics, Tensor,
 };
 
-use crate::inputs::{Buffers, Otherwise, Robot, TraceFlag};
+use crate::inputs::{Bound, Buffers, Otherwise, TraceFlag};
 use crate::loading::{Loading, not_negative, positive};
+use crate::modes::{Modes, Operator, Switch};
 use crate::output::{Output, Table, distribution_json, microseconds, progress, show};
 use crate::{Failure, Result};
 
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// Write an MCAP recording, which `spinal verify --trace` replays
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Ask a robot for a mode at a time; may be repeated
+    #[arg(long, value_name = "SECONDS:MODE", value_parser = Switch::parse)]
+    switch: Vec<Switch>,
     #[command(flatten)]
     trace: TraceFlag,
     #[command(flatten)]
@@ -71,6 +75,7 @@ pub struct LoopRun {
     pub statistics: Statistics,
     pub elapsed: Duration,
     real_time: RealTimeReport,
+    modes: Modes,
 }
 
 /// Set by the last tick, or by Ctrl-C.
@@ -110,20 +115,36 @@ impl Pacing {
     }
 
     /// Runs a loop for so many periods, showing its progress.
-    pub fn run(&self, Robot { mut instance, buffers }: Robot, rate: f64, periods: u64) -> Result<LoopRun> {
+    pub fn run(
+        &self,
+        Bound { mut instance, buffers }: Bound,
+        rate: f64,
+        periods: u64,
+        switches: &[Switch],
+    ) -> Result<LoopRun> {
         let feeder = Feeder { buffers, period_ns: 1e9 / rate, periods, first_latch: None };
         let period = Duration::from_secs_f64(1.0 / rate);
         // No robot follows these outputs, and those of an overloaded loop are still worth showing.
         instance.set_guards(Guards::new(instance.pipeline()).max_output_age(Duration::ZERO, Action::Off))?;
+        let pipeline = instance.pipeline().clone();
+        for input in (0..pipeline.inputs().len()).filter(|&input| pipeline.inputs()[input].role() == Role::Fed) {
+            instance.unbind_input(0, input)?;
+        }
         let control = Loop::with_callbacks(instance, &self.options(period), feeder)?;
+        let mut operator = Operator::new(&control, switches)?;
+        operator.act(&control, Duration::ZERO)?;
         for signal in [libc::SIGINT, libc::SIGTERM] {
             // SAFETY: the handler only stores to an atomic.
             unsafe { libc::signal(signal, interrupt as extern "C" fn(i32) as libc::sighandler_t) };
         }
         control.start()?;
-        let bar = progress(periods);
+        let (bar, start, mut pause) = (progress(periods), Instant::now(), Duration::from_millis(50));
+        if !pipeline.modes().is_empty() {
+            pause = pause.min(period / 2);
+        }
         while !IS_OVER.load(Ordering::Relaxed) {
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(pause);
+            operator.act(&control, start.elapsed())?;
             bar.suspend(|| control.collect());
             if !bar.is_hidden() {
                 let now = control.statistics();
@@ -141,7 +162,8 @@ impl Pacing {
         control.collect();
         let (statistics, real_time) = (control.statistics(), control.real_time());
         let elapsed = period.mul_f64((statistics.ticks + statistics.skipped_periods).max(1) as f64);
-        Ok(LoopRun { instance: control.into_instance(), statistics, elapsed, real_time })
+        let modes = operator.finish(&control)?;
+        Ok(LoopRun { instance: control.into_instance(), statistics, elapsed, real_time, modes })
     }
 }
 
@@ -187,6 +209,7 @@ impl LoopRun {
         for (name, outcome) in self.settings() {
             outcome.map(|outcome| counts.row([&name.replace('_', " "), outcome]));
         }
+        self.modes.add_to_table(&mut counts);
         let mut times = Table::default();
         times.row(["", "p50", "p90", "p99", "max"]);
         for (name, it) in
@@ -197,10 +220,10 @@ impl LoopRun {
         format!("{}\n{}", counts.render(), times.render())
     }
 
-    /// Fails if a tick did.
+    /// Fails if a tick or a switch did.
     pub fn outcome(&self) -> Result {
         match self.statistics.failed_ticks {
-            0 => Ok(()),
+            0 => self.modes.outcome(),
             count => Err(Failure::outcome(format!("{count} ticks failed; the last: {}", self.instance.message()))),
         }
     }
@@ -212,19 +235,22 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         options = options.worker_priority(priority);
     }
     let pipeline = options.load(&arguments.loading.path)?;
-    let feed = arguments.trace.feed(&pipeline, Otherwise::Zeros)?;
-    let (inputs, rate) = (feed.name(), arguments.rate.or(pipeline.frequency()).unwrap_or(DEFAULT_RATE));
-    let mut robot = Robot::new(&pipeline, feed)?;
+    arguments.switch.iter().try_for_each(|switch| switch.check(&pipeline))?;
+    let source = arguments.trace.source(&pipeline, &arguments.loading, Otherwise::Zeros)?;
+    let (inputs, rate) = (source.name(), arguments.rate.or(pipeline.frequency()).unwrap_or(DEFAULT_RATE));
+    let mut bound = Bound::new(&pipeline, source)?;
     if let Some(path) = &arguments.record {
-        robot.instance.record(path, &RecordOptions::new())?;
+        bound.instance.record(path, &RecordOptions::new())?;
     }
-    let mut run = arguments.pacing.run(robot, rate, (arguments.seconds * rate).round().max(1.0) as u64)?;
+    let mut run =
+        arguments.pacing.run(bound, rate, (arguments.seconds * rate).round().max(1.0) as u64, &arguments.switch)?;
     let recording = arguments.record.as_ref().map(|_| run.instance.stop_recording()).transpose();
     let recorded = recording.as_ref().ok().copied().flatten();
     let outcome = run.outcome();
     let (outputs, histogram) = (last_outputs(&mut run.instance)?, histogram(&run.statistics.compute));
 
     let mut json = run.json();
+    run.modes.add_to_json(&mut json);
     json["rate_hz"] = rate.into();
     json["inputs"] = inputs.into();
     let bucket = |&(below, count): &(Duration, u64)| json!({ "below_us": microseconds(below), "count": count });

@@ -1,6 +1,7 @@
 //! The guards' settings, as a caller builds them.
 
 mod rotation;
+mod section;
 mod settings;
 mod values;
 
@@ -52,8 +53,14 @@ pub(crate) fn nanoseconds(duration: Duration) -> i64 {
 }
 
 impl Guards {
-    /// The default settings for a pipeline's ports.
+    /// The settings that a pipeline's instances start with: the defaults, and those of a robot's file or of
+    /// [`LoadOptions::guards`](crate::LoadOptions::guards).
     pub fn new(pipeline: &Pipeline) -> Self {
+        Self::from_file(pipeline).expect("loading checked them")
+    }
+
+    /// The defaults alone.
+    pub(crate) fn plain(pipeline: &Pipeline) -> Self {
         Self { pipeline: pipeline.clone(), settings: Settings::new(pipeline) }
     }
 
@@ -201,7 +208,7 @@ impl Guards {
     /// [`Action::Clamp`] counts it, and goes on with the old value.
     pub fn max_input_age(&mut self, input: usize, age: Duration, action: Action) -> Result<&mut Self> {
         self.change_input(input, |guards, _| {
-            guards.max_age_ns = Guard::unless_off(nanoseconds(age), action);
+            (guards.max_age_ns, guards.is_age_given) = (Guard::unless_off(nanoseconds(age), action), true);
             Ok(())
         })
     }

@@ -49,6 +49,9 @@ impl<T> Guard<T> {
 pub(crate) struct InputGuards {
     pub non_finite: Action,
     pub max_age_ns: Option<Guard<i64>>,
+    /// Whether that was set, if only to be off.
+    #[serde(skip)]
+    pub is_age_given: bool,
     /// The lowest and highest values: pairs that repeat over the elements.
     pub limits: Option<Guard<Vec<[Real; 2]>>>,
     /// Where the components of the two guards below are.
@@ -63,6 +66,7 @@ impl InputGuards {
     pub const DEFAULT: Self = Self {
         non_finite: Action::Skip,
         max_age_ns: None,
+        is_age_given: false,
         limits: None,
         rotation: None,
         unit_length: None,
@@ -72,10 +76,13 @@ impl InputGuards {
     /// Whether these values need more than a glance.
     #[inline]
     pub fn needs_screening(&self, dtype: DType, values: &[u8]) -> bool {
-        self.limits.is_some()
-            || self.unit_length.is_some()
-            || self.tilt.is_some()
-            || (self.non_finite != Action::Off && !dtype.all_finite(values))
+        self.judges_values() || (self.non_finite != Action::Off && !dtype.all_finite(values))
+    }
+
+    /// Whether finite values can break it.
+    #[inline]
+    pub fn judges_values(&self) -> bool {
+        self.limits.is_some() || self.unit_length.is_some() || self.tilt.is_some()
     }
 
     /// Whether it may put the last good values in place of new ones.
@@ -234,7 +241,7 @@ impl ActiveGuards {
     }
 
     pub fn defaults(pipeline: &Pipeline) -> Arc<Self> {
-        Self::new(Settings::new(pipeline), pipeline)
+        Self::new(super::Guards::new(pipeline).settings, pipeline)
     }
 
     pub fn from_json(json: &[u8], pipeline: &Pipeline) -> Result<Arc<Self>> {

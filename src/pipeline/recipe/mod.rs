@@ -41,6 +41,7 @@ pub(super) fn wire(loader: &mut Loader, sourced: &Sourced) -> Result<Wired> {
             nodes: vec![node],
             feedback: network.feedback(),
             observation: observation.shares,
+            motion_frames: sources.motion_frames(),
             recipe: Some(sourced.file.clone()),
             ..Outline::default()
         };

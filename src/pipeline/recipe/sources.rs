@@ -59,6 +59,11 @@ impl<'a> Sources<'a> {
         Ok(sources)
     }
 
+    /// A model looks its motion up in a table of frames.
+    pub fn motion_frames(&self) -> Option<usize> {
+        self.importer.graph.table_rows(self.frame.first()?)
+    }
+
     /// The caller's own ports come last.
     pub fn ports(self) -> Vec<(Port, Value)> {
         let mut ports: Vec<_> = self.ports.into_values().collect();
