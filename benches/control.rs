@@ -1,7 +1,7 @@
 //! The loop beside its peers: compute at 50 Hz against ONNX Runtime, and the release at 1 kHz against cyclictest.
 //! The contenders take turns of a second each.
 //!
-//! `cargo bench --bench control [compute] [release] [hour]`
+//! `cargo bench --bench control [compute] [release] [feed] [hour]`
 
 mod support;
 
@@ -10,7 +10,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use spinal::{Clock, Loop, LoopOptions, Setting};
+use spinal::{Clock, Instance, Loop, LoopOptions, Pipeline, Role, Setting};
 use support::{common, median, onnx_runtime};
 
 const TURNS: u32 = 10;
@@ -25,6 +25,9 @@ fn main() {
     }
     if support::is_selected("release") {
         release();
+    }
+    if support::is_selected("feed") {
+        feed();
     }
     if support::is_selected("hour") {
         hour();
@@ -129,6 +132,51 @@ fn release() {
     }
     let share = 100.0 * it.warming.div_duration_f64(TURNS * TURN);
     println!("\n{} ticks, {} missed. Warming and spinning take {share:.1}% of a CPU.\n", it.ticks, it.missed_deadlines);
+}
+
+/// A walking robot's loop, with its file changed by `edit`.
+fn walking(folder: &Path, edit: impl Fn(String) -> String) -> Loop {
+    let file = std::fs::read_to_string(common::data("robot.yaml")).unwrap().replace("start: damp", "start: walk");
+    let file = file.replace("policy: quadruped", &format!("policy: {:?}", common::data("quadruped")));
+    std::fs::write(folder.join("robot.yaml"), edit(file)).unwrap();
+    let pipeline = Pipeline::load(folder.join("robot.yaml")).unwrap();
+    let mut instance = Instance::new(&pipeline).unwrap();
+    for (input, port) in pipeline.inputs().iter().enumerate().filter(|it| it.1.role() != Role::Fed) {
+        instance.write(input, &Vec::from_iter((0..port.element_count()).map(|at| f32::from(at == 0)))).unwrap();
+    }
+    Loop::new(instance, &LoopOptions::new().latency(Duration::from_millis(1)).cpus(vec![0])).unwrap()
+}
+
+fn feed() -> Option<()> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("feed");
+    std::fs::create_dir_all(&folder).unwrap();
+    let script = common::root().join("benches/support/depth_encoder.py");
+    common::succeed(common::python()?.arg(script).arg(folder.join("encoder.onnx")));
+    // The feed is not paced by the robot, so over time its ticks fall on every phase of the robot's.
+    let fed = |cpu: usize| {
+        let eyes = format!("pipeline: encoder.onnx, rate: 10.1, feedback: {{next: hidden}}, max_age: 0, cpus: [{cpu}]");
+        walking(&folder, |file| format!("{file}feeds: {{eyes: {{{eyes}}}}}"))
+    };
+    let robots = [("None", walking(&folder, |file| file)), ("On another CPU", fed(1)), ("On the same CPU", fed(0))];
+    for feed in robots.iter().flat_map(|robot| robot.1.feeds()) {
+        let mut camera = feed.writer(&[0]).unwrap();
+        camera.write(0, &[0.5f32; 58 * 87]).unwrap();
+        camera.commit(None).unwrap();
+    }
+    for (_, control) in robots.iter().cycle().take(robots.len() * TURNS as usize) {
+        control.start().unwrap();
+        sleep(3 * TURN);
+        control.stop();
+    }
+    println!("| Feed | Its tick, ms | Ticks | Missed deadlines | Median compute, µs |\n|---|--:|--:|--:|--:|");
+    for (name, control) in &robots {
+        let slow = control.feeds().map(|feed| format!("{:.1}", microseconds(feed.statistics().compute.p50) / 1e3));
+        let (slow, it) = (String::from_iter(slow), control.statistics());
+        assert_eq!(it.failed_ticks, 0);
+        println!("| {name} | {slow} | {} | {} | {:.1} |", it.ticks, it.missed_deadlines, microseconds(it.compute.p50));
+    }
+    println!();
+    Some(())
 }
 
 fn hour() {

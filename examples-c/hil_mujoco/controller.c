@@ -62,8 +62,8 @@ static Quantity quantity_of(const spinal_port_info *port) {
 
 static Body *find_body(Robot *robot, const spinal_port_info *port) {
     if (!port->body) {
-        if (robot->free_joint < 0) fail("input '%s' is about a floating base, and the scene has no free joint", port->name);
-        return &robot->floating;
+        if (robot->free_joint >= 0) return &robot->floating;
+        fail("input '%s' is about a floating base, and the scene has no free joint", port->name);
     }
     int id = mj_name2id(robot->model, mjOBJ_BODY, port->body);
     if (id < 0) fail("input '%s' is about the body '%s', which the scene lacks", port->name, port->body);
@@ -111,7 +111,7 @@ static void connect_input(const Stage *stage, Robot *robot, Options *options, do
         values = options->command;
         count = 3;
     } else if (count != 3) {
-        fail("input '%s' does not name its components, and their order is not guessed; export it with names", port.name);
+        fail("input '%s' names no components, and their order is not guessed; export it with names", port.name);
     }
     DLTensor tensor = spinal_tensor(values, SPINAL_FLOAT64, 1, &count);
     check(spinal_writer_bind(stage->sensors, input, &tensor, &mapping));

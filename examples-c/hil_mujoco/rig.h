@@ -133,9 +133,9 @@ void check(spinal_status status);
 
 // ======== switches.c ========
 
-// A change of mode, and the largest step in torque in the half second after it.
+// A change of mode, with the largest steps in torque: during the usual cross-fade, and while the robot then settles.
 typedef struct {
-    double seconds, step;
+    double seconds, step, later_step;
     int64_t from, to;
 } Switch;
 

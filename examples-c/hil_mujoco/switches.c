@@ -3,8 +3,8 @@
 
 #include "rig.h"
 
-// The seconds after a switch, or after the start, that do not count as steady.
-static const double SETTLING = 0.5;
+// Seconds after a switch. The start takes as long to settle.
+static const double FADING = 0.2, SETTLING = 2;
 
 void switches_note_mode(Switches *switches, int64_t mode, double seconds) {
     if (mode < 0 || mode == switches->mode) return;
@@ -26,10 +26,12 @@ void switches_note_command(Switches *switches, const Robot *robot, Command *comm
     memcpy(switches->previous, command, bytes);
 
     Switch *last = switches->count ? &switches->all[switches->count - 1] : NULL;
-    if (seconds >= (last ? last->seconds : 0) + SETTLING) {
+    const double since = seconds - (last ? last->seconds : 0);
+    if (since >= SETTLING) {
         switches->steady_step = fmax(switches->steady_step, step);
     } else if (last) {
-        last->step = fmax(last->step, step);
+        double *largest = since < FADING ? &last->step : &last->later_step;
+        *largest = fmax(*largest, step);
     }
 }
 
@@ -37,8 +39,8 @@ void switches_report(const Switches *switches, const char *const *modes) {
     if (switches->mode < 0) return;
     for (size_t i = 0; i < switches->count; i++) {
         const Switch *it = &switches->all[i];
-        print_line(stdout, "switch %zu: %.1f Nm, from %s to %s at %.2f s", i + 1, it->step, modes[it->from],
-                   modes[it->to], it->seconds);
+        print_line(stdout, "switch %zu: %.1f Nm, from %s to %s at %.2f s, then %.1f Nm while settling", i + 1, it->step,
+                   modes[it->from], modes[it->to], it->seconds, it->later_step);
     }
     print_line(stdout, "steady step: %.1f Nm", switches->steady_step);
     print_line(stdout, "mode: %s", modes[switches->mode]);

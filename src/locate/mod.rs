@@ -97,6 +97,8 @@ impl Locator {
             |name: &&&String| files.read(name, limits::DESCRIPTION_BYTES).is_ok_and(|data| RobotFile::is_one(&data));
         let robots: Vec<&String> = yaml_files.iter().filter(is_robot).copied().collect();
         match (&descriptions[..], &models[..]) {
+            // Files in memory come with no path to choose by, and a robot's policies are among them.
+            _ if robots.len() == 1 && files.folder().is_none() => open_yaml(files, robots[0]),
             ([name], _) => open_yaml(files, name),
             ([_, _, ..], _) => Err(several(&files, "descriptions", &descriptions)),
             (_, [(name, format)]) => self.open_model(files, name, format.clone()),

@@ -215,3 +215,29 @@ fn each_subcommand_has_help() {
         assert_says(&help, "--json");
     }
 }
+
+#[test]
+fn a_robot_is_inspected_run_and_replayed() {
+    let temp = TempDir::new().unwrap();
+    let temp = temp.path();
+    assert_says(spinal(0, "inspect DATA/robot.yaml", temp).0, "walk   quadruped  stand");
+    let run = json(0, "run DATA/robot.yaml --switch 0:stand --switch 0:walk --seconds 0.5 --record TEMP/run", temp);
+    assert_eq!((&run["mode"], &run["switches"][1]["refusal"]), (&"walk".into(), &Value::Null));
+    spinal(0, "verify DATA/robot.yaml --trace TEMP/run", temp);
+    assert_says(spinal(1, "run DATA/robot.yaml --switch 0:walk --seconds 0.1", temp).1, "'walk' at 0 s: not allowed");
+    assert_says(spinal(2, "run DATA/robot.yaml --switch 0:fly", temp).1, "the modes are: damp, stand, walk");
+    assert_says(spinal(2, "run DATA/robot.yaml --switch walk", temp).1, "SECONDS:MODE");
+
+    std::fs::write(temp.join("limits"), "guards: {outputs: {kp: {highest: 3}}}").unwrap();
+    let run = json(0, "run DATA/quadruped --guards TEMP/limits --seconds 0.1", temp);
+    assert!(run["outputs"].as_object().unwrap().iter().any(|(name, values)| name.ends_with("kp") && values[0] == 3.0));
+
+    let eyes = format!("feeds: {{eyes: {{pipeline: {:?}, rate: 20, max_age: 0}}}}", data("probe/plain"));
+    let policy = format!("{:?}", data("quadruped"));
+    let file = std::fs::read_to_string(data("robot.yaml")).unwrap();
+    let file =
+        file.replace("policy: quadruped", &format!("policy: {policy}, inputs: {{base_angular_velocity: eyes/total}}"));
+    std::fs::write(temp.join("fed.yaml"), format!("{file}{eyes}").replace("start: damp", "start: walk")).unwrap();
+    assert_says(spinal(0, "inspect TEMP/fed.yaml", temp).0, "eyes/probe/total");
+    assert_eq!(json(0, "run TEMP/fed.yaml --seconds 1", temp)["mode"], "walk");
+}

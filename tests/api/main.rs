@@ -16,6 +16,7 @@ mod model;
 mod probe;
 mod recording;
 mod released;
+mod robots;
 mod rules;
 mod tensors;
 mod threads;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use spinal::{Cause, Status};
+use spinal::{Cause, Status, Tolerance};
 
 use crate::model;
 use crate::probe::relay;
@@ -24,6 +24,33 @@ fn random_sequences_keep_the_rules() {
         let causes = [Tripped, Limit, Rate, StaleInput, StaleOutput, Deadline, InputLimit, NotUnitLength, Tilt, Panic];
         let statuses = statuses.map(|status| format!("status {}", status as i32));
         for name in statuses.into_iter().chain(causes.map(|cause| format!("cause {}", cause as i32))) {
+            assert!(met.contains(&name), "no sequence met {name}");
+        }
+    }
+}
+
+#[test]
+fn a_robot_keeps_them_through_switches_and_with_a_slow_feed() {
+    let (robot, folder) = (crate::robots::load(model::robot::FILE).unwrap(), tempfile::tempdir().unwrap());
+    let (mut met, seeds, path) = (BTreeSet::new(), model::seeds(200), folder.path().join("run.mcap"));
+    for seed in seeds.clone() {
+        let outcome = model::robot::run(&robot, seed, None);
+        if seed % 10 == 0 {
+            assert_eq!(
+                model::robot::run(&robot, seed, Some(&path)).digest,
+                outcome.digest,
+                "seed {seed} is repeatable"
+            );
+            let replay = robot.verify(Some(&path), Tolerance::default()).unwrap();
+            assert!(replay.passed(), "seed {seed} does not replay: {replay:?}");
+        }
+        met.extend(outcome.met);
+    }
+    if seeds.count() >= 200 {
+        use {Cause::*, Status::*};
+        let statuses =
+            [NotAllowed, Unbound, Stale, Paused, NonFinite].map(|status| format!("status {}", status as i32));
+        for name in statuses.into_iter().chain([Tripped, Tilt, StaleInput].map(|it| format!("cause {}", it as i32))) {
             assert!(met.contains(&name), "no sequence met {name}");
         }
     }

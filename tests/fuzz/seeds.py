@@ -40,6 +40,17 @@ for path in DATA.glob("tiny/*"):
         save("replay", path.name, path.read_bytes())
 for number, path in enumerate(DATA.glob("deployments/**/*.yaml")):
     save("recipe", str(number), path.read_bytes())
+ROBOT = """joints: [hip, knee, ankle, wheel]
+start: walk
+on_fault: damp
+feeds: {slow: {pipeline: own, rate: 10}}
+modes:
+  damp: {damping: 2}
+  stand: {pose: {hip: 1, others: 0}, kp: 40, kd: [1, 2, 3, 4], seconds: 1, then: walk}
+  walk: {policy: own, from: [stand], inputs: {height: [1, 2], joint_pos: slow/joint_targets}}
+guards: {max_tilt: 1.0, inputs: {joint_vel: {highest: 9}}, outputs: {joint_targets: {max_rate: 2, blend: 1}}}
+"""
+save("robot", "robot.yaml", ROBOT.encode())
 for target, pattern in [("pt2", "**/*.pt2"), ("torchscript", "**/*.pt")]:
     for number, path in enumerate(DATA.glob(pattern)):
         with zipfile.ZipFile(path) as archive:

@@ -200,7 +200,12 @@ impl Consumer {
     }
 
     fn stands(&self) -> bool {
-        self.is_faulted || self.trips > self.trips_ended
+        self.stands_after(self.trips)
+    }
+
+    /// Whether a fault stands for a request that so many trips came before.
+    pub fn stands_after(&self, trips: u64) -> bool {
+        self.is_faulted || trips > self.trips_ended
     }
 
     /// Takes in a status that was released, whether or not the consumer got values with it.

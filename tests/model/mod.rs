@@ -5,6 +5,8 @@
 
 mod consumer;
 mod looped;
+#[allow(dead_code, reason = "the tests of CUDA have no robot")]
+pub mod robot;
 mod settings;
 mod stepped;
 

@@ -131,8 +131,54 @@ def test_real_time_ticks_on_the_loops_own_thread(rig, prefix, tmp_path):
         (["--base=\x1b[2J"], r"no body '\x1b[2J'"),
         (["--nan=2"], "from 0 to 1"),
         (["--command=1"], "three numbers"),
+        (["--switch=walk"], "such as 3:walk"),
+        (["--switch=1:walk"], "no mode 'walk'"),
+        (["--push=1:2"], "such as 3:200,0"),
         (["--fast"], "--help"),
     ],
 )
 def test_mistakes_are_explained(rig, arguments, words):
     assert words in rig(*arguments, exits=USAGE)["log"]
+
+
+def g1_robot(folder, start, more=""):
+    scene = (corpus() / "scenes/g1/g1_mjx_feetonly.xml").read_text()
+    (folder / "g1.yaml").write_text(f"""
+joints: {re.findall(r'<joint name="([a-z_]+_joint)"', scene)}
+start: {start}
+on_fault: damp
+modes:
+  damp: {{damping: 3}}
+  agile: {{policy: {corpus() / "policies/agile-g1"}}}
+  mjlab: {{policy: {corpus() / "deployments/unitree-mjlab-g1"}}}
+{more}""")
+    return [*g1(), "--robot", folder / "g1.yaml"]
+
+
+def test_the_g1_walks_from_one_policy_to_another_and_back(rig, prefix, tmp_path):
+    recording = tmp_path / "run.mcap"
+    report = rig(*g1_robot(tmp_path, "agile"), "--switch=3:mjlab", "--switch=7:agile", "--record", recording)
+    assert number(report, "distance") > 3 and report["mode"] == "agile" and "switch 3" not in report
+    assert "from agile to mjlab at 3.00 s" in report["switch 1"] and "to agile at 7.00 s" in report["switch 2"]
+    assert 0 < max(number(report, "switch 1"), number(report, "switch 2")) <= number(report, "steady step")
+    run(prefix / "bin/spinal", "verify", tmp_path / "g1.yaml", "--trace", recording)
+
+    abrupt = rig(*g1_robot(tmp_path, "agile", "fade: 0"), "--switch=3:mjlab", "--switch=7:agile")
+    assert number(abrupt, "switch 2") > number(abrupt, "steady step")
+    assert "no mode 'fly'" in rig(*g1_robot(tmp_path, "agile"), "--switch=3:fly", exits=USAGE)["log"]
+
+
+def test_a_g1_that_is_pushed_over_ends_in_damping(rig, tmp_path):
+    legs = [-0.2, 0, 0, 0.4, -0.2, 0] * 2
+    stand = f"  stand: {{pose: {legs + [0] * 17}, kp: 400, kd: 10, seconds: 1}}\nguards: {{max_tilt: 0.7}}"
+    robot = [*g1_robot(tmp_path, "stand", stand), "--seconds=4"]
+    assert rig(*robot)["mode"] == "stand"
+    report = rig(*robot, "--push=2:-400,0", exits=FELL)
+    assert (report["mode"], report["cause"]) == ("damp", "tilt") and "from stand to damp at 2." in report["switch 1"]
+
+
+def test_a_guards_section_serves_one_pipeline(rig, tmp_path):
+    (tmp_path / "limits.yaml").write_text("guards: {max_tilt: 0.7, max_input_age: 0}")
+    guarded = [*g1(), "--guards", tmp_path / "limits.yaml"]
+    assert rig(*guarded, "--push=1:2000,0", "--min-height=0", "--seconds=3", exits=FAULT)["cause"] == "tilt"
+    assert "fault" not in rig(*guarded, "--dropouts=0.9", "--seconds=0.5", "--min-height=0")
