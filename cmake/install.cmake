@@ -8,7 +8,7 @@ install(PROGRAMS "${cargo_command}" TYPE BIN)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/spinal")
 install(DIRECTORY docs/ DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/spinal")
 # The sources that users build against the install. The examples' own CMakeLists.txt is for a checkout.
-install(DIRECTORY examples-c ros2 DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal"
+install(DIRECTORY examples-c ros2 ros2_control DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal"
         REGEX "examples-c/CMakeLists\\.txt$" EXCLUDE)
 # The pipelines that the examples run. The crate leaves them out.
 install(DIRECTORY tests/data/quadruped tests/data/tiny tests/data/warp_robot
