@@ -1,12 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
 project(spinal_ros LANGUAGES CXX)
 
-find_package(ament_cmake_core REQUIRED)
+find_package(ament_cmake REQUIRED)
 find_package(spinal REQUIRED)
 find_package(Threads REQUIRED)
 
-add_executable(spinal_node
-    src/health.cpp src/inputs.cpp src/main.cpp src/outputs.cpp src/parameters.cpp src/ros.cpp src/routes.cpp)
+add_executable(spinal_node src/guards.cpp src/health.cpp src/images.cpp src/inputs.cpp src/main.cpp src/outputs.cpp
+    src/parameters.cpp src/ros.cpp src/routes.cpp)
 target_compile_features(spinal_node PRIVATE cxx_std_17)
 target_compile_options(spinal_node PRIVATE -Wall -Wextra)
 # With the archive, the node runs wherever its workspace is sourced.

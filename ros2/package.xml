@@ -2,12 +2,12 @@
 <package format="3">
   <name>spinal_ros</name>
   <version>0.1.0</version>
-  <description>Runs a LEAPP robot pipeline between ROS 2 topics, in Spinal's fixed-latency loop.</description>
+  <description>Runs a LEAPP pipeline or a robot between ROS 2 topics, in a fixed-latency loop.</description>
   <!-- The format demands an address, and the project has none. -->
   <maintainer email="spinal@example.invalid">The Spinal project</maintainer>
   <license>Apache-2.0</license>
 
-  <buildtool_depend>ament_cmake_core</buildtool_depend>
+  <buildtool_depend>ament_cmake</buildtool_depend>
 
   <depend>diagnostic_msgs</depend>
   <depend>geometry_msgs</depend>

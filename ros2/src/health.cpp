@@ -12,67 +12,95 @@ constexpr uint8_t OK = diagnostic_msgs__msg__DiagnosticStatus__OK, WARN = diagno
 
 }  // namespace
 
-Health::Health(Node &node, const spinal::Loop &loop, const std::list<InputTopic> &topics,
-               const std::vector<Route> &inputs, const std::vector<Route> &outputs)
-    : node_(node),
-      loop_(loop),
-      topics_(topics),
-      inputs_(inputs),
+Health::Health(Node &node, std::list<Stage> &stages, const Routes &outputs)
+    : stages_(stages),
       outputs_(outputs),
+      info_(stages.front().pipeline.info().or_throw()),
       message_(SPINAL_ROS_MESSAGE(diagnostic_msgs, DiagnosticArray)),
       publish_(node.advertise("/diagnostics", message_)) {
     fill(message_->status, diagnostic_msgs__msg__DiagnosticStatus__Sequence__init, 1);
-    assign(message_->status.data->name, node_.name());
+    assign(message_->status.data->name, node.name());
 }
 
-std::string Health::describe(const spinal_fault &fault) const {
-    auto port = [&](const std::vector<Route> &routes) {
-        if (fault.port < 0 || static_cast<size_t>(fault.port) >= routes.size()) return std::string();
-        return " '" + std::string(routes[fault.port].port.name) + "' on " + routes[fault.port].topic;
+std::string Health::describe(const Stage &stage, const spinal_fault &fault) const {
+    const size_t port = static_cast<size_t>(fault.port);
+    auto input = [&]() -> std::string {
+        if (fault.port < 0) return "input";
+        std::string text = "input '" + std::string(stage.pipeline.input(port).or_throw().name) + "'";
+        for (const InputTopic &topic : stage.topics) {
+            if (topic.carries(port)) return text + " on " + topic.topic();
+        }
+        return text + " from a feed";
+    };
+    auto output = [&]() -> std::string {
+        if (fault.port < 0) return "output";
+        std::string text = "output '" + std::string(stage.pipeline.output(port).or_throw().name) + "'";
+        return &stage == &stages_.front() ? text + " on " + outputs_[port].topic : text;
     };
     switch (fault.cause) {
-    case SPINAL_CAUSE_STALE_INPUT: return "stale input" + port(inputs_);
-    case SPINAL_CAUSE_NON_FINITE_INPUT: return "non-finite input" + port(inputs_);
-    case SPINAL_CAUSE_NON_FINITE_OUTPUT: return "non-finite output" + port(outputs_);
+    case SPINAL_CAUSE_STALE_INPUT: return "stale " + input();
+    case SPINAL_CAUSE_NON_FINITE_INPUT: return "non-finite " + input();
+    case SPINAL_CAUSE_INPUT_LIMIT: return "limit broken by " + input();
+    case SPINAL_CAUSE_NOT_UNIT_LENGTH: return "not unit length in " + input();
+    case SPINAL_CAUSE_TILT: return "too much tilt in " + input();
+    case SPINAL_CAUSE_NON_FINITE_OUTPUT: return "non-finite " + output();
     case SPINAL_CAUSE_NON_FINITE_STATE: return "non-finite state";
-    case SPINAL_CAUSE_LIMIT: return "limit broken by output" + port(outputs_);
-    case SPINAL_CAUSE_RATE: return "rate limit broken by output" + port(outputs_);
+    case SPINAL_CAUSE_LIMIT: return "limit broken by " + output();
+    case SPINAL_CAUSE_RATE: return "rate limit broken by " + output();
     case SPINAL_CAUSE_STALE_OUTPUT: return "stale outputs";
     case SPINAL_CAUSE_DEADLINE: return "missed deadlines";
     case SPINAL_CAUSE_TRIPPED: return "tripped on request";
+    case SPINAL_CAUSE_FAILED_TICK: return "failed tick";
     case SPINAL_CAUSE_DEVICE_FAULT: return "the GPU or its driver failed";
     case SPINAL_CAUSE_PANIC: return "internal error";
-    default: return "failed tick";
+    default: return "cause " + std::to_string(fault.cause) + " of spinal.h";
     }
 }
 
-Health::State Health::judge(const spinal::Status &status, const spinal_fault &fault) const {
-    if (fault.cause != SPINAL_CAUSE_NONE) return {ERROR, "fault: " + describe(fault)};
+std::string Health::list_troubles() const {
     std::vector<std::string> troubles;
-    for (const InputTopic &topic : topics_) {
-        if (std::string trouble = topic.trouble(); !trouble.empty()) {
-            troubles.push_back(topic.topic() + " (" + trouble + ")");
+    for (const Stage &stage : stages_) {
+        for (const InputTopic &topic : stage.topics) {
+            if (std::string trouble = topic.trouble(); !trouble.empty()) {
+                troubles.push_back(topic.topic() + " (" + trouble + ")");
+            }
         }
     }
-    if (!troubles.empty()) return {WARN, "waiting for " + join(troubles)};
+    return join(troubles);
+}
+
+Health::Verdict Health::judge(const spinal::Status &status, const std::string &troubles) {
+    std::string feeds;
+    for (auto feed = std::next(stages_.begin()); feed != stages_.end(); ++feed) {
+        if (feed->reader.read().code() != SPINAL_FAULTED) continue;
+        feeds += "; fault in a feed: " + describe(*feed, feed->reader.fault().or_throw());
+    }
+    spinal::Fault fault = stages_.front().reader.fault().or_throw();
+    if (fault.cause != SPINAL_CAUSE_NONE) return {ERROR, "fault: " + describe(stages_.front(), fault) + feeds};
+    // A robot that ticks has all that its mode needs.
+    if (!troubles.empty() && (info_.mode_count == 0 || status.code() == SPINAL_NOT_READY)) {
+        return {WARN, "waiting for " + troubles + feeds};
+    }
     switch (status.code()) {
-    case SPINAL_OK: return {OK, "running"};
-    case SPINAL_NOT_READY: return {WARN, "waiting for the first good tick"};
-    case SPINAL_PAUSED: return {WARN, "paused"};
-    case SPINAL_STALE: return {ERROR, "stale outputs"};
-    default: return {WARN, std::string("skipping ticks: ") + status.name()};
+    case SPINAL_OK: return {feeds.empty() ? OK : WARN, "running" + feeds};
+    case SPINAL_NOT_READY: return {WARN, "waiting for the first good tick" + feeds};
+    case SPINAL_PAUSED: return {WARN, "paused" + feeds};
+    case SPINAL_STALE: return {ERROR, "stale outputs" + feeds};
+    default: return {WARN, std::string("skipping ticks: ") + status.name() + feeds};
     }
 }
 
-void Health::update(spinal::Reader &reader, const spinal::Status &status, const Stamp &stamp) {
-    State state = judge(status, reader.fault().or_throw());
+void Health::update(const spinal::Status &status, const Stamp &stamp) {
+    const std::string troubles = list_troubles();
+    const Verdict verdict = judge(status, troubles);
+    const int64_t mode = stages_.front().reader.reading().or_throw().mode;
     auto now = std::chrono::steady_clock::now();
-    if (state == last_state_ && now - last_time_ < std::chrono::seconds(1)) return;
-    last_state_ = state;
+    if (std::tie(verdict, mode, troubles) == last_state_ && now - last_time_ < std::chrono::seconds(1)) return;
+    last_state_ = {verdict, mode, troubles};
     last_time_ = now;
 
-    spinal::Statistics figures = loop_.statistics().or_throw();
-    const std::pair<const char *, std::string> values[] = {
+    spinal::Statistics figures = stages_.front().loop.statistics().or_throw();
+    std::vector<std::pair<const char *, std::string>> values = {
         {"status", status.name()},
         {"ticks", std::to_string(figures.ticks)},
         {"failed_ticks", std::to_string(figures.failed_ticks)},
@@ -82,14 +110,18 @@ void Health::update(spinal::Reader &reader, const spinal::Status &status, const 
         {"compute_p99_ns", std::to_string(figures.compute.p99_ns)},
         {"release_error_p99_ns", std::to_string(figures.release_error.p99_ns)},
     };
+    if (info_.mode_count > 0) {
+        values.emplace_back("mode", mode < 0 ? "" : plain(info_.modes[mode]));
+        values.emplace_back("missing", plain(troubles));
+    }
     diagnostic_msgs__msg__DiagnosticStatus &report = *message_->status.data;
-    if (report.values.size == 0) fill(report.values, diagnostic_msgs__msg__KeyValue__Sequence__init, std::size(values));
-    for (size_t i = 0; i < std::size(values); i++) {
+    if (report.values.size == 0) fill(report.values, diagnostic_msgs__msg__KeyValue__Sequence__init, values.size());
+    for (size_t i = 0; i < values.size(); i++) {
         assign(report.values.data[i].key, values[i].first);
         assign(report.values.data[i].value, values[i].second);
     }
-    report.level = state.first;
-    assign(report.message, plain(state.second));
+    report.level = verdict.first;
+    assign(report.message, plain(verdict.second));
     message_->header.stamp = stamp;
     publish_();
 }

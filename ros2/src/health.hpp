@@ -4,7 +4,7 @@
 #include <diagnostic_msgs/msg/diagnostic_array.h>
 
 #include <chrono>
-#include <list>
+#include <tuple>
 
 #include "inputs.hpp"
 #include "outputs.hpp"
@@ -13,25 +13,26 @@ namespace spinal_ros {
 
 class Health {
 public:
-    Health(Node &node, const spinal::Loop &loop, const std::list<InputTopic> &topics, const std::vector<Route> &inputs,
-           const std::vector<Route> &outputs);
+    // The main loop is the first stage.
+    Health(Node &node, std::list<Stage> &stages, const Routes &outputs);
 
-    // Publishes if the state has changed, or a second has passed. `status` is that of the reader's last read.
-    void update(spinal::Reader &reader, const spinal::Status &status, const Stamp &stamp);
+    // Publishes if the state has changed, or a second has passed. `status` is that of the main reader's last read.
+    void update(const spinal::Status &status, const Stamp &stamp);
 
 private:
-    using State = std::pair<uint8_t, std::string>;
+    using Verdict = std::pair<uint8_t, std::string>;
 
-    State judge(const spinal::Status &status, const spinal_fault &fault) const;
-    std::string describe(const spinal_fault &fault) const;
+    Verdict judge(const spinal::Status &status, const std::string &troubles);
+    std::string describe(const Stage &stage, const spinal_fault &fault) const;
+    std::string list_troubles() const;
 
-    const Node &node_;
-    const spinal::Loop &loop_;
-    const std::list<InputTopic> &topics_;
-    const std::vector<Route> &inputs_, &outputs_;
+    std::list<Stage> &stages_;
+    const Routes &outputs_;
+    const spinal::PipelineInfo info_;
     Message<diagnostic_msgs__msg__DiagnosticArray> message_;
     std::function<void()> publish_;
-    State last_state_;
+    // The verdict, the mode and the troubles.
+    std::tuple<Verdict, int64_t, std::string> last_state_;
     std::chrono::steady_clock::time_point last_time_;
 };
 

@@ -1,4 +1,4 @@
-// A node that runs any pipeline between topics. docs/ros2.md is its manual.
+// A node that runs any pipeline or robot between topics. docs/ros2.md is its manual.
 //
 // The main thread receives, Spinal's thread ticks, and a third publishes, so that DDS never holds up a tick.
 
@@ -7,19 +7,19 @@
 #include <semaphore.h>
 #include <std_msgs/msg/string.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <future>
 
+#include "guards.hpp"
 #include "health.hpp"
 
 namespace spinal_ros {
 
 namespace {
-
-constexpr int64_t MILLISECOND = 1'000'000, SECOND = 1000 * MILLISECOND;
 
 std::atomic<bool> is_stopping;
 
@@ -62,9 +62,14 @@ private:
 };
 
 spinal::Pipeline load(Parameters &parameters) {
-    std::optional<std::string> path = parameters.text("pipeline");
-    if (!path) throw std::runtime_error("name a policy: --ros-args -p pipeline:=FOLDER");
+    const auto policy = parameters.text("pipeline"), robot = parameters.text("robot");
+    if (policy && robot) throw std::runtime_error("the parameters 'pipeline' and 'robot' are both set; remove one");
+    if (!policy && !robot) {
+        throw std::runtime_error("name a policy or a robot: --ros-args -p pipeline:=FOLDER, or -p robot:=FILE");
+    }
     spinal::LoadOptions options;
+    const std::optional<std::string> guards = parameters.text("guards");
+    if (guards) options.guards = guards->c_str();
     if (parameters.flag("recipe")) options.flags |= SPINAL_LOAD_RECIPE;
     options.seed = static_cast<uint64_t>(parameters.number("seed", 0, 1e15).value_or(0));
     const std::vector<std::string> joints = parameters.texts("joint_names");
@@ -76,11 +81,15 @@ spinal::Pipeline load(Parameters &parameters) {
         options.device = SPINAL_DEVICE_CUDA;
         options.device_index = static_cast<uint32_t>(*device);
     }
-    return spinal::Pipeline::load(*path, options).or_throw();
+    spinal::Pipeline pipeline = spinal::Pipeline::load(robot ? *robot : *policy, options).or_throw();
+    if (robot && pipeline.info().or_throw().mode_count == 0) {
+        throw std::runtime_error("'" + *robot + "' is not a robot's file; give it as the parameter 'pipeline'");
+    }
+    return pipeline;
 }
 
-int64_t period_of(const spinal::Pipeline &pipeline, Parameters &parameters) {
-    double rate = parameters.number("rate", 1e-3, 1e6).value_or(pipeline.info().or_throw().frequency);
+int64_t period_of(const spinal_pipeline_info &info, Parameters &parameters) {
+    double rate = parameters.number("rate", 1e-3, 1e6).value_or(info.frequency);
     if (rate == 0) throw std::runtime_error("the pipeline states no rate; set the parameter 'rate'");
     return std::llround(SECOND / rate);
 }
@@ -89,20 +98,31 @@ class Controller {
 public:
     Controller(Node &node, Parameters &parameters)
         : node_(node),
-          pipeline_(load(parameters)),
-          period_(period_of(pipeline_, parameters)),
+          main_(stages_.emplace_back(load(parameters))),
+          info_(main_.pipeline.info().or_throw()),
+          period_(period_of(info_, parameters)),
           uses_sim_time_(parameters.flag("use_sim_time")),
-          inputs_(plan_routes(node, pipeline_, parameters, Side::Inputs)),
-          outputs_(plan_routes(node, pipeline_, parameters, Side::Outputs)),
-          loop_(create_loop(parameters)),
-          reader_(spinal::Reader::create(loop_).or_throw()),
-          health_(node, loop_, topics_, inputs_, outputs_) {
-        for (auto &[topic, routes] : by_topic(inputs_)) topics_.emplace_back(node, loop_, routes);
-        for (auto &[topic, routes] : by_topic(outputs_)) publishers_.push_back(advertise_outputs(node, routes));
-        for (Route &route : outputs_) reader_.bind(route.index, route.tensor(), {{}, SPINAL_CONVERT}).or_throw();
+          health_(node, stages_, outputs_) {
+        plan_routes(node, main_.pipeline, parameters, Side::Inputs, 0, inputs_);
+        plan_routes(node, main_.pipeline, parameters, Side::Outputs, 0, outputs_);
+        main_.loop = create_loop(parameters);
+        connect(main_, 0);
+        add_feeds(parameters);
+
+        for (Route &route : outputs_) main_.reader.bind(route.index, route.tensor(), {{}, SPINAL_CONVERT}).or_throw();
+        for (auto &[topic, routes] : by_topic(outputs_, 0)) {
+            auto is_safe = [](const Route *route) { return route->port.flags & SPINAL_PORT_HAS_SAFE_VALUES; };
+            has_safe_values_ |= std::any_of(routes.begin(), routes.end(), is_safe);
+            bool is_all_safe = std::all_of(routes.begin(), routes.end(), is_safe);
+            publishers_.push_back({advertise_outputs(node, routes), is_all_safe});
+        }
 
         node.subscribe("~/request", rmw_qos_profile_default, SPINAL_ROS_MESSAGE(std_msgs, String),
                        [this](const auto &message) { request(message.data.data); });
+        if (is_robot()) {
+            node.subscribe("~/mode", rmw_qos_profile_default, SPINAL_ROS_MESSAGE(std_msgs, String),
+                           [this](const auto &message) { request_mode(message.data.data); });
+        }
         if (uses_sim_time_) {
             node.subscribe("/clock", rmw_qos_profile_sensor_data, SPINAL_ROS_MESSAGE(rosgraph_msgs, Clock),
                            [this](const auto &message) { follow(message.clock.sec * SECOND + message.clock.nanosec); });
@@ -110,7 +130,7 @@ public:
     }
 
     void run() {
-        loop_.start().or_throw();
+        main_.loop.start().or_throw();
         // If either thread fails, the other stops too.
         auto until_stopped = [this](void (Controller::*work)()) {
             try {
@@ -126,39 +146,20 @@ public:
     }
 
 private:
-    spinal::Guards create_guards(Parameters &parameters) {
-        spinal::Guards guards = spinal::Guards::create(pipeline_).or_throw();
-        std::optional<int64_t> max_age = parameters.nanoseconds("max_age");
-        for (const Route &route : inputs_) {
-            // People and planners send commands less often than sensors report.
-            int64_t usual = std::max(5 * period_, (route.type == Type::Twist ? 500 : 100) * MILLISECOND);
-            int64_t age = parameters.nanoseconds(route.prefix + "max_age").value_or(max_age.value_or(usual));
-            if (age) guards.set_max_input_age(route.index, age, SPINAL_ACTION_LATCH).or_throw();
-            if (parameters.flag(route.prefix + "allow_non_finite")) {
-                guards.set_non_finite_input(route.index, SPINAL_ACTION_OFF).or_throw();
-            }
-        }
-        for (const Route &route : outputs_) {
-            auto values = [&](const char *name) { return spinal::Values{parameters.numbers(route.prefix + name)}; };
-            spinal::Values lowest = values("lowest"), highest = values("highest"), rate = values("max_rate");
-            if (!lowest.values.empty() || !highest.values.empty()) {
-                guards.set_limits(route.index, lowest, highest, SPINAL_ACTION_CLAMP).or_throw();
-            }
-            if (!rate.values.empty()) guards.set_rate_limit(route.index, rate, SPINAL_ACTION_CLAMP).or_throw();
-            if (std::optional<int64_t> blend = parameters.nanoseconds(route.prefix + "blend")) {
-                guards.set_blend(route.index, *blend, values("blend_from")).or_throw();
-            }
-            if (spinal::Values safe = values("safe"); !safe.values.empty()) {
-                guards.set_safe_values(route.index, safe).or_throw();
-                has_safe_values_ = true;
-            }
-        }
-        return guards;
-    }
+    struct Publisher {
+        std::function<void(const Stamp &)> publish;
+        // Whether every output in its message has safe values.
+        bool is_all_safe;
+    };
+
+    bool is_robot() const { return info_.mode_count > 0; }
 
     spinal::Loop create_loop(Parameters &parameters) {
-        spinal::Instance instance = spinal::Instance::create(pipeline_).or_throw();
-        instance.set_guards(create_guards(parameters)).or_throw();
+        spinal::Guards guards = spinal::Guards::create(main_.pipeline).or_throw();
+        guard_inputs(guards, parameters, inputs_, 0, period_);
+        guard_outputs(node_, guards, parameters, outputs_, is_robot() || parameters.has("guards"));
+        spinal::Instance instance = spinal::Instance::create(main_.pipeline).or_throw();
+        instance.set_guards(guards).or_throw();
         if (std::optional<std::string> path = parameters.text("record")) instance.record(*path).or_throw();
 
         spinal::LoopOptions options;
@@ -179,9 +180,31 @@ private:
         return spinal::Loop::create(std::move(instance), options).or_throw();
     }
 
+    void connect(Stage &stage, size_t loop) {
+        stage.reader = spinal::Reader::create(stage.loop).or_throw();
+        for (auto &[topic, routes] : by_topic(inputs_, loop)) {
+            stage.topics.emplace_back(node_, stage.loop, routes, stage.topics);
+        }
+    }
+
+    void add_feeds(Parameters &parameters) {
+        for (size_t loop = 1;; loop++) {
+            auto found = main_.loop.feed(loop - 1);
+            if (found.code() == SPINAL_NOT_FOUND) return;
+            auto [handle, pipeline] = std::move(found).or_throw();
+            Stage &feed = stages_.emplace_back(std::move(pipeline));
+            feed.loop = std::move(handle);
+            plan_routes(node_, feed.pipeline, parameters, Side::Inputs, loop, inputs_);
+            spinal::Guards guards = spinal::Guards::create(feed.pipeline).or_throw();
+            guard_inputs(guards, parameters, inputs_, loop, period_);
+            feed.loop.set_guards(guards).or_throw();
+            connect(feed, loop);
+        }
+    }
+
     void receive() {
         node_.spin_once(50 * MILLISECOND);
-        loop_.collect().or_throw();
+        main_.loop.collect().or_throw();
     }
 
     void request(const std::string &word) {
@@ -191,8 +214,19 @@ private:
         auto found = REQUESTS.find(word);
         if (found == REQUESTS.end()) {
             node_.log(RCUTILS_LOG_SEVERITY_WARN, "'" + word + "' is not pause, resume, reset, clear or trip");
-        } else if (auto ticket = loop_.request(found->second); !ticket) {
+        } else if (auto ticket = main_.loop.request(found->second); !ticket) {
             node_.log(RCUTILS_LOG_SEVERITY_ERROR, "the request to " + word + " was refused: " + ticket.message());
+        }
+    }
+
+    // The loop itself logs the refusals that only it can make.
+    void request_mode(const std::string &mode) {
+        auto ticket = main_.loop.request_mode(mode.c_str());
+        if (ticket.code() == SPINAL_NOT_FOUND) {
+            std::string modes = join({info_.modes, info_.modes + info_.mode_count});
+            node_.log(RCUTILS_LOG_SEVERITY_WARN, "there is no mode '" + mode + "'; ask for one of " + modes);
+        } else if (!ticket) {
+            node_.log(RCUTILS_LOG_SEVERITY_ERROR, "the request for mode '" + mode + "' was refused: " + ticket.name());
         }
     }
 
@@ -201,15 +235,15 @@ private:
         int64_t step = sim_time_ ? time_ns - *sim_time_ : 0;
         if (step < 0 || step > std::max(SECOND, period_)) step = 0;
         sim_time_ = time_ns;
-        sim_offset_ = time_ns - (loop_.now().or_throw() + step);
-        loop_.advance(step).or_throw();
-        loop_.advance(0).or_throw();
+        sim_offset_ = time_ns - (main_.loop.now().or_throw() + step);
+        main_.loop.advance(step).or_throw();
+        main_.loop.advance(0).or_throw();
     }
 
     // A time on the loop's clock, as ROS time.
     Stamp stamp(int64_t time_ns) const {
         std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
-        time_ns += uses_sim_time_ ? sim_offset_.load() : wall.count() - loop_.now().or_throw();
+        time_ns += uses_sim_time_ ? sim_offset_.load() : wall.count() - main_.loop.now().or_throw();
         time_ns = std::max<int64_t>(time_ns, 0);
         return {static_cast<int32_t>(time_ns / SECOND), static_cast<uint32_t>(time_ns % SECOND)};
     }
@@ -218,31 +252,33 @@ private:
     void publish() {
         // A loop that hangs rings no bell, and shows as stale here.
         bell_.wait(std::min(2 * period_, 100 * MILLISECOND));
-        spinal::Status status = reader_.read();
-        spinal::Reading reading = reader_.reading().or_throw();
-        Stamp now = stamp(loop_.now().or_throw());
+        spinal::Status status = main_.reader.read();
+        spinal::Reading reading = main_.reader.reading().or_throw();
+        Stamp now = stamp(main_.loop.now().or_throw());
         if (status && reading.sequence != published_) {
             published_ = reading.sequence;
             Stamp latch = stamp(reading.latch_time_ns);
-            for (const auto &publish_topic : publishers_) publish_topic(latch);
-        } else if (has_safe_values_ && reading.sequence > 0 &&
-                   (status.code() == SPINAL_FAULTED || status.code() == SPINAL_STALE)) {
-            for (const auto &publish_topic : publishers_) publish_topic(now);
+            for (const Publisher &each : publishers_) each.publish(latch);
+        } else if (has_safe_values_ && (status.code() == SPINAL_FAULTED || status.code() == SPINAL_STALE)) {
+            for (const Publisher &each : publishers_) {
+                // A robot that faults before its first good tick has no targets, but must still be damped.
+                if (reading.sequence > 0 || (is_robot() && each.is_all_safe)) each.publish(now);
+            }
         }
-        health_.update(reader_, status, now);
+        health_.update(status, now);
     }
 
     Node &node_;
-    spinal::Pipeline pipeline_;
+    // These outlast the loops, which use them.
+    Bell bell_;
+    Routes inputs_, outputs_;
+    std::list<Stage> stages_;
+    Stage &main_;
+    const spinal::PipelineInfo info_;
     const int64_t period_;
     const bool uses_sim_time_;
     bool has_safe_values_ = false;
-    std::vector<Route> inputs_, outputs_;
-    Bell bell_;
-    spinal::Loop loop_;
-    spinal::Reader reader_;
-    std::list<InputTopic> topics_;
-    std::vector<std::function<void(const Stamp &)>> publishers_;
+    std::vector<Publisher> publishers_;
     Health health_;
     uint64_t published_ = 0;
     std::optional<int64_t> sim_time_;

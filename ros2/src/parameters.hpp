@@ -12,11 +12,14 @@
 
 namespace spinal_ros {
 
+constexpr int64_t MILLISECOND = 1'000'000, SECOND = 1000 * MILLISECOND;
+
 // Each getter throws if the value is of another type.
 class Parameters {
 public:
     explicit Parameters(const Node &node);
 
+    bool has(const std::string &name) const { return values_.count(name); }
     bool flag(const std::string &name);
     std::optional<double> number(const std::string &name, double lowest, double highest);
     // A time, which the parameter gives in seconds.

@@ -6,7 +6,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <regex>
+
+#include "images.hpp"
 
 namespace spinal_ros {
 
@@ -15,64 +16,35 @@ namespace {
 // A part of a message, by the name that the parameter `field` gives it.
 struct Field {
     const char *name;
+    spinal_role role;
     Type type;
-    // The column of a JointState, or the offset of an Imu's vector.
+    // The column of a JointState, or the offset of the first component in an Imu or a Twist.
     size_t place;
     // The usual topic for an input and for an output; null where the field serves no such port.
     const char *input_topic, *output_topic;
 };
 
+using Imu = sensor_msgs__msg__Imu;
+
 const Field FIELDS[] = {
-    {"position", Type::JointState, 0, "joint_states", "joint_targets"},
-    {"velocity", Type::JointState, 1, "joint_states", "joint_targets"},
-    {"effort", Type::JointState, 2, "joint_states", "joint_targets"},
-    {"kp", Type::JointState, 0, nullptr, "joint_gains"},
-    {"kd", Type::JointState, 1, nullptr, "joint_gains"},
-    {"orientation", Type::Imu, offsetof(sensor_msgs__msg__Imu, orientation), "imu", nullptr},
-    {"angular_velocity", Type::Imu, offsetof(sensor_msgs__msg__Imu, angular_velocity), "imu", nullptr},
-    {"linear_acceleration", Type::Imu, offsetof(sensor_msgs__msg__Imu, linear_acceleration), "imu", nullptr},
-    {"twist", Type::Twist, 0, "cmd_vel", nullptr},
-    {"array", Type::Array, 0, "~/inputs/", "~/outputs/"},
+    {"position", SPINAL_ROLE_JOINT_POSITION, Type::JointState, 0, "joint_states", "joint_targets"},
+    {"velocity", SPINAL_ROLE_JOINT_VELOCITY, Type::JointState, 1, "joint_states", "joint_targets"},
+    {"effort", SPINAL_ROLE_JOINT_EFFORT, Type::JointState, 2, "joint_states", "joint_targets"},
+    {"kp", SPINAL_ROLE_KP, Type::JointState, 0, nullptr, "joint_gains"},
+    {"kd", SPINAL_ROLE_KD, Type::JointState, 1, nullptr, "joint_gains"},
+    {"orientation", SPINAL_ROLE_ROTATION, Type::Imu, offsetof(Imu, orientation), "imu", nullptr},
+    {"angular_velocity", SPINAL_ROLE_ANGULAR_VELOCITY, Type::Imu, offsetof(Imu, angular_velocity), "imu", nullptr},
+    {"linear_acceleration", SPINAL_ROLE_LINEAR_ACCELERATION, Type::Imu, offsetof(Imu, linear_acceleration), "imu",
+     nullptr},
+    {"twist", SPINAL_ROLE_TWIST, Type::Twist, 0, "cmd_vel", nullptr},
+    {"image", SPINAL_ROLE_IMAGE, Type::Image, 0, "~/images/", nullptr},
+    {"array", SPINAL_ROLE_OTHER, Type::Array, 0, "~/inputs/", "~/outputs/"},
 };
+const Field &ARRAY = *std::rbegin(FIELDS);
 
-const char *const TYPE_NAMES[] = {"JointState", "Imu", "Twist", "Float32MultiArray"};
+static_assert(offsetof(geometry_msgs__msg__Twist, angular) == 3 * sizeof(double), "a twist is six doubles in a row");
 
-const char *usual_topic(const Field &field, Side side) {
-    return side == Side::Inputs ? field.input_topic : field.output_topic;
-}
-
-const Field *find_field(const std::string &name, Side side) {
-    for (const Field &field : FIELDS) {
-        if (name == field.name && usual_topic(field, side)) return &field;
-    }
-    return nullptr;
-}
-
-// What a port's kind says. Newer descriptions leave out the direction, and mark a setpoint instead.
-struct Meaning {
-    std::string field = "array";
-    bool is_command;
-
-    explicit Meaning(const spinal_port_info &port) {
-        std::string kind = port.kind ? port.kind : "";
-        is_command = port.is_setpoint || kind == "velocity_command";
-        for (std::string direction : {"state/", "command/", "target/"}) {
-            if (kind.rfind(direction, 0) != 0) continue;
-            kind.erase(0, direction.size());
-            is_command |= direction != "state/";
-        }
-        static const std::map<std::string, std::string> OF_ANY = {
-            {"joint/position", "position"}, {"joint/velocity", "velocity"}, {"joint/effort", "effort"},
-            {"joint/torques", "effort"},    {"kp", "kp"},                   {"kd", "kd"}};
-        static const std::map<std::string, std::string> OF_STATE = {
-            {"body/rotation", "orientation"},
-            {"body/angular_velocity", "angular_velocity"},
-            {"body/linear_acceleration", "linear_acceleration"}};
-        if (OF_ANY.count(kind)) field = OF_ANY.at(kind);
-        if (!is_command && OF_STATE.count(kind)) field = OF_STATE.at(kind);
-        if (is_command && (kind == "body/velocity" || kind == "velocity_command")) field = "twist";
-    }
-};
+const char *const TYPE_NAMES[] = {"JointState", "Imu", "Twist", "Image", "Float32MultiArray"};
 
 // A name as one part of a topic's or a parameter's name: letters, digits and single underscores.
 std::string token(const std::string &name) {
@@ -88,62 +60,29 @@ std::string token(const std::string &name) {
     return result.empty() || std::isdigit(result.front()) ? "port_" + result : result;
 }
 
-// A token for each port: of its short name if that is unique, else of its full name, else with a number too.
-std::vector<std::string> tokens_of(const std::vector<spinal::PortInfo> &ports) {
-    std::map<std::string, int> uses;
-    for (const auto &port : ports) uses[token(port.short_name)]++;
-    std::vector<std::string> tokens;
-    std::set<std::string> taken;
-    for (const auto &port : ports) {
-        const std::string stem = token(uses[token(port.short_name)] == 1 ? port.short_name : port.name);
-        std::string name = stem;
-        for (int number = 2; !taken.insert(name).second; number++) {
-            name = stem + (stem.back() == '_' ? "" : "_") + std::to_string(number);
-        }
-        tokens.push_back(name);
-    }
-    return tokens;
+// An Imu only measures, and a Twist only commands.
+bool suits(const Field &field, const spinal_port_info &port) {
+    bool is_command = port.flags & SPINAL_PORT_COMMAND;
+    return field.role == port.role && field.type != (is_command ? Type::Imu : Type::Twist);
 }
 
-// The names of a port's elements, if one axis holds them all.
-std::vector<std::string> element_names(const spinal::Pipeline &pipeline, Side side, size_t index,
-                                       const spinal_port_info &port) {
-    for (int axis = port.ndim - 1; axis >= 0; axis--) {
-        auto info = (side == Side::Inputs ? pipeline.input_axis(index, axis) : pipeline.output_axis(index, axis));
-        spinal::AxisInfo labels = std::move(info).or_throw();
-        if (labels.name_count == port.element_count && static_cast<size_t>(port.shape[axis]) == port.element_count) {
-            return {labels.names, labels.names + labels.name_count};
-        }
-    }
-    return {};
-}
-
-// The offset in an Imu or a Twist of the component that has this name.
-std::optional<size_t> offset_of(const Field &field, const std::string &name) {
-    static const std::regex QUATERNION("q?_?[xyzw]"), VECTOR("(\\w*_|[aw])?[xyz]");
-    static const std::regex LINEAR("(v_?|lin_|lin_vel_|linear[_.])[xyz]");
-    static const std::regex ANGULAR("(w_?|ang_|ang_vel_|angular[_.])[xyz]");
-    constexpr size_t LONGEST = 16;
-    if (name.empty() || name.size() > LONGEST) return std::nullopt;
-    size_t component = std::string("xyzw").find(name.back()) * sizeof(double);
-    if (field.type == Type::Imu) {
-        bool is_quaternion = field.name == std::string("orientation");
-        if (std::regex_match(name, is_quaternion ? QUATERNION : VECTOR)) return field.place + component;
-    } else if (std::regex_match(name, LINEAR)) {
-        return offsetof(geometry_msgs__msg__Twist, linear) + component;
-    } else if (std::regex_match(name, ANGULAR)) {
-        return offsetof(geometry_msgs__msg__Twist, angular) + component;
-    }
-    return std::nullopt;
+// Version 0.1 took these inputs as arrays whatever their role, and a system that sends them so must go on working.
+bool was_array(const spinal_port_info &port) {
+    const std::string kind = port.kind ? port.kind : "";
+    return port.role == SPINAL_ROLE_IMAGE || kind.find("frame/") != std::string::npos ||
+           (kind == "body/velocity" && !port.is_setpoint);
 }
 
 // Places each element in the field, or says why it cannot. An order is never guessed where several are in use.
 std::optional<std::string> place(Route &route, const Field &field) {
-    route.type = field.type;
     if (field.type == Type::Array) return std::nullopt;
-    bool is_vector = field.type == Type::Imu && field.name != std::string("orientation");
+    if (field.type == Type::Image) {
+        if (holds_one_image(route.port)) return std::nullopt;
+        return "it is not one image of 1, 3 or 4 channels";
+    }
+    bool is_rotation = field.role == SPINAL_ROLE_ROTATION, is_vector = field.type == Type::Imu && !is_rotation;
     if (route.names.empty() && is_vector && route.port.element_count == 3) route.names = {"x", "y", "z"};
-    if (field.type == Type::Imu && !is_vector && route.port.element_count != 4) return "it is not one quaternion";
+    if (is_rotation && route.port.element_count != 4) return "it is not one quaternion";
     if (route.names.empty()) return "its elements lack a name each";
     if (std::set(route.names.begin(), route.names.end()).size() < route.names.size()) return "it repeats a name";
     if (field.type == Type::JointState) {
@@ -151,93 +90,198 @@ std::optional<std::string> place(Route &route, const Field &field) {
         return std::nullopt;
     }
     for (const std::string &name : route.names) {
-        std::optional<size_t> offset = offset_of(field, name);
-        if (!offset) return "'" + name + "' is not a component of " + field.name;
-        route.offsets.push_back(*offset);
+        spinal::Result<size_t> component = spinal::find_component(field.role, name);
+        if (!component) return "'" + name + "' is not a component of " + field.name;
+        route.offsets.push_back(field.place + *component * sizeof(double));
     }
     return std::nullopt;
 }
 
-void choose_topic(const Node &node, Parameters &parameters, Side side, const std::string &token, Route &route) {
-    const Field &array = *find_field("array", side);
-    Meaning meaning(route.port);
-    std::optional<std::string> wanted = parameters.text(route.prefix + "field");
-    const Field *field = find_field(wanted.value_or(meaning.field), side);
-    if (!field && wanted) {
+class Planner {
+public:
+    Planner(const Node &node, const spinal::Pipeline &pipeline, Parameters &parameters, Side side, Routes &routes)
+        : node_(node), pipeline_(pipeline), parameters_(parameters), is_input_(side == Side::Inputs), routes_(routes) {}
+
+    void plan(size_t loop) {
+        const size_t first = routes_.size();
+        for (Route &route : list_ports(loop)) add(std::move(route));
+        // These come last, so that they never take a topic from another port.
+        for (size_t i = first, end = routes_.size(); i < end; i++) {
+            if (prefers_array(routes_[i])) add_usual_message(routes_[i]);
+        }
+        for (size_t i = first; i < routes_.size(); i++) {
+            if (routes_[i].type == Type::Image) read_image_settings(routes_[i]);
+        }
+    }
+
+private:
+    // A port's token is of its short name if that is unique, else of its full name, else with a number too.
+    std::vector<Route> list_ports(size_t loop) const {
+        std::map<std::string, int> uses;
+        std::set<std::string> taken;
+        for (const Route &route : routes_) {
+            uses[route.token]++;
+            taken.insert(route.token);
+        }
+        std::vector<Route> ports;
+        spinal::PipelineInfo info = pipeline_.info().or_throw();
+        for (size_t index = 0; index < (is_input_ ? info.input_count : info.output_count); index++) {
+            spinal::PortInfo port = (is_input_ ? pipeline_.input(index) : pipeline_.output(index)).or_throw();
+            if (is_input_ && port.role == SPINAL_ROLE_FED) continue;
+            ports.push_back({loop, index, port, token(port.short_name), ""});
+            uses[ports.back().token]++;
+        }
+        for (Route &route : ports) {
+            const std::string stem = uses[route.token] == 1 ? route.token : token(route.port.name);
+            route.token = stem;
+            for (int number = 2; !taken.insert(route.token).second; number++) {
+                route.token = stem + (stem.back() == '_' ? "" : "_") + std::to_string(number);
+            }
+            route.prefix = (is_input_ ? "inputs." : "outputs.") + route.token + ".";
+        }
+        return ports;
+    }
+
+    const char *usual_topic(const Field &field) const { return is_input_ ? field.input_topic : field.output_topic; }
+
+    const Field &usual_field(const spinal_port_info &port) const {
+        for (const Field &field : FIELDS) {
+            if (usual_topic(field) && suits(field, port)) return field;
+        }
+        return ARRAY;
+    }
+
+    bool is_given(const Route &route, const char *name) const { return parameters_.has(route.prefix + name); }
+
+    bool prefers_array(const Route &route) const {
+        return is_input_ && was_array(route.port) && !is_given(route, "field");
+    }
+
+    const Field &wanted_field(const Route &route) {
+        std::optional<std::string> wanted = parameters_.text(route.prefix + "field");
+        if (!wanted) return prefers_array(route) ? ARRAY : usual_field(route.port);
         std::vector<std::string> known;
-        for (const Field &other : FIELDS) {
-            if (usual_topic(other, side)) known.push_back(other.name);
+        for (const Field &field : FIELDS) {
+            if (!usual_topic(field)) continue;
+            if (*wanted == field.name) return field;
+            known.push_back(field.name);
         }
         throw std::runtime_error("parameter '" + route.prefix + "field' must be one of " + join(known));
     }
-    if (!field) field = &array;
 
-    if (std::optional<std::string> obstacle = place(route, *field)) {
-        std::string message = "port '" + std::string(route.port.name) + "' cannot use the field " + field->name + ": " +
-                              *obstacle + "; set " + route.prefix + "names or " + route.prefix + "field";
-        if (wanted) throw std::runtime_error(message);
-        node.log(RCUTILS_LOG_SEVERITY_WARN, message);
-        field = &array;
-        route.type = Type::Array;
+    // Gives a route a field and that field's usual topic, if it can.
+    bool try_field(Route &route, const Field &field) {
+        if (std::optional<std::string> obstacle = place(route, field)) {
+            std::string names = field.type == Type::Image ? "" : route.prefix + "names or ";
+            std::string message = "port '" + std::string(route.port.name) + "' cannot use the field " + field.name +
+                                  ": " + *obstacle + "; set " + names + route.prefix + "field";
+            if (is_given(route, "field")) throw std::runtime_error(message);
+            node_.log(RCUTILS_LOG_SEVERITY_WARN, message);
+            return false;
+        }
+        route.type = field.type;
+        route.topic = usual_topic(field);
+        if (route.topic.back() == '/') route.topic += route.token;
+        bool is_command = route.port.flags & SPINAL_PORT_COMMAND;
+        if (field.type == Type::JointState && is_input_ && is_command) route.topic = "joint_commands";
+        return true;
     }
 
-    std::string topic = usual_topic(*field, side);
-    if (route.type == Type::Array) topic += token;
-    if (route.type == Type::JointState && side == Side::Inputs && meaning.is_command) topic = "joint_commands";
-    std::optional<std::string> given = parameters.text(route.prefix + "topic");
-    route.topic = node.resolve(given.value_or(topic));
-    node.log(RCUTILS_LOG_SEVERITY_INFO, route.prefix + "topic: " + route.topic + " (" +
-                                            TYPE_NAMES[static_cast<int>(route.type)] + ", " + field->name +
-                                            ") for port '" + route.port.name + "'");
-}
+    void add(Route route) {
+        const size_t count = route.port.element_count;
+        route.values.resize(count);
+        route.names = parameters_.texts(route.prefix + "names");
+        if (route.names.empty() && route.port.element_names) {
+            route.names.assign(route.port.element_names, route.port.element_names + count);
+        }
+        if (!route.names.empty() && route.names.size() != count) {
+            throw std::runtime_error("parameter '" + route.prefix + "names' must have " + std::to_string(count) +
+                                     " names, one for each element");
+        }
+        const Field *field = &wanted_field(route);
+        if (!try_field(route, *field)) try_field(route, *(field = &ARRAY));
+        route.topic = node_.resolve(parameters_.text(route.prefix + "topic").value_or(route.topic));
+        for (const Route &other : routes_) {
+            if (other.topic != route.topic || !collide(other, route)) continue;
+            throw std::runtime_error("ports '" + std::string(other.port.name) + "' and '" + route.port.name +
+                                     "' collide on " + route.topic + "; set " + route.prefix + "topic");
+        }
+        keep(std::move(route), *field);
+    }
 
-// Two outputs cannot fill one place. Two inputs that would read one part of an Imu are likely to be of two bodies.
-bool collide(const Route &first, const Route &second, Side side) {
-    auto overlap = [](const auto &some, const auto &others) {
-        return std::find_first_of(some.begin(), some.end(), others.begin(), others.end()) != some.end();
-    };
-    if (first.type != second.type) return true;
-    if (side == Side::Inputs) return first.type == Type::Imu && overlap(first.offsets, second.offsets);
-    return first.type == Type::Array || (first.column == second.column && overlap(first.names, second.names));
-}
+    // Two outputs cannot fill one place. Two inputs of a pipeline on one part of an Imu are likely to be of two bodies.
+    bool collide(const Route &first, const Route &second) const {
+        auto overlap = [](const auto &some, const auto &others) {
+            return std::find_first_of(some.begin(), some.end(), others.begin(), others.end()) != some.end();
+        };
+        if (first.type != second.type) return true;
+        if (!is_input_) {
+            return first.type == Type::Array || (first.column == second.column && overlap(first.names, second.names));
+        }
+        return first.type == Type::Imu && first.loop == second.loop && !is_given(second, "topic") &&
+               overlap(first.offsets, second.offsets);
+    }
+
+    // Lets an input that was an array take its role's message too.
+    void add_usual_message(Route &array) {
+        const Field &field = usual_field(array.port);
+        if (field.type == Type::Array) return;
+        auto stay = [&](const std::string &reason) {
+            node_.log(RCUTILS_LOG_SEVERITY_WARN, "port '" + std::string(array.port.name) + "' is an array, since " +
+                                                     reason + "; set " + array.prefix + "topic, and " + array.prefix +
+                                                     "field to " + field.name + " or array");
+        };
+        if (is_given(array, "topic")) return stay("it has a topic and no field");
+        Route route = array;
+        if (!try_field(route, field)) return;
+        if (route.type == Type::Imu && route.port.body) route.topic += "/" + token(route.port.body);
+        route.topic = node_.resolve(route.topic);
+        for (const Route &other : routes_) {
+            const char *ours = route.port.body, *theirs = other.port.body;
+            bool is_of_other_body = ours && theirs && ours != std::string(theirs);
+            if (other.topic == route.topic && (other.type != route.type || is_of_other_body)) {
+                return stay("port '" + std::string(other.port.name) + "' has " + route.topic);
+            }
+        }
+        array.is_spare = true;
+        keep(std::move(route), field);
+    }
+
+    void read_image_settings(Route &route) {
+        route.scale = parameters_.number(route.prefix + "scale", 1e-9, 1e9).value_or(1);
+        for (int axis = 0; axis < route.port.ndim; axis++) {
+            spinal::AxisInfo labels = pipeline_.input_axis(route.index, axis).or_throw();
+            static const std::set<std::string> BLUE = {"b", "B", "blue"};
+            route.is_bgr |= labels.name_count >= 3 && BLUE.count(labels.names[0]);
+        }
+    }
+
+    void keep(Route route, const Field &field) {
+        node_.log(RCUTILS_LOG_SEVERITY_INFO, route.prefix + "topic: " + route.topic + " (" +
+                                                 TYPE_NAMES[static_cast<int>(route.type)] + ", " + field.name +
+                                                 ") for port '" + route.port.name + "'");
+        routes_.push_back(std::move(route));
+    }
+
+    const Node &node_;
+    const spinal::Pipeline &pipeline_;
+    Parameters &parameters_;
+    const bool is_input_;
+    Routes &routes_;
+};
 
 }  // namespace
 
-std::vector<Route> plan_routes(const Node &node, const spinal::Pipeline &pipeline, Parameters &parameters, Side side) {
-    bool is_input = side == Side::Inputs;
-    spinal::PipelineInfo info = pipeline.info().or_throw();
-    std::vector<spinal::PortInfo> ports(is_input ? info.input_count : info.output_count);
-    for (size_t i = 0; i < ports.size(); i++) ports[i] = (is_input ? pipeline.input(i) : pipeline.output(i)).or_throw();
-
-    std::vector<Route> routes;
-    for (const std::string &token : tokens_of(ports)) {
-        size_t index = routes.size();
-        std::string prefix = (is_input ? "inputs." : "outputs.") + token + ".";
-        Route route{index, ports[index], prefix, "", Type::Array, parameters.texts(prefix + "names")};
-        route.values.resize(route.port.element_count);
-        if (route.names.empty()) {
-            route.names = element_names(pipeline, side, index, route.port);
-        } else if (route.names.size() != route.values.size()) {
-            throw std::runtime_error("parameter '" + prefix + "names' must have " +
-                                     std::to_string(route.values.size()) + " names, one for each element");
-        }
-        choose_topic(node, parameters, side, token, route);
-
-        bool is_meant = is_input && parameters.text(prefix + "topic");
-        for (const Route &other : routes) {
-            if (other.topic != route.topic || (is_meant && other.type == route.type)) continue;
-            if (!collide(other, route, side)) continue;
-            throw std::runtime_error("ports '" + std::string(other.port.name) + "' and '" + route.port.name +
-                                     "' collide on " + route.topic + "; set " + prefix + "topic");
-        }
-        routes.push_back(std::move(route));
-    }
-    return routes;
+void plan_routes(const Node &node, const spinal::Pipeline &pipeline, Parameters &parameters, Side side, size_t loop,
+                 Routes &routes) {
+    Planner(node, pipeline, parameters, side, routes).plan(loop);
 }
 
-std::map<std::string, std::vector<Route *>> by_topic(std::vector<Route> &routes) {
+std::map<std::string, std::vector<Route *>> by_topic(Routes &routes, size_t loop) {
     std::map<std::string, std::vector<Route *>> topics;
-    for (Route &route : routes) topics[route.topic].push_back(&route);
+    for (Route &route : routes) {
+        if (route.loop == loop) topics[route.topic].push_back(&route);
+    }
     return topics;
 }
 
