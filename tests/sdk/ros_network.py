@@ -12,12 +12,14 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 from support import ROOT, TARGET
 
 ROS = TARGET / "ros-venv"
 # The wheels' message libraries call into Python, even when C uses them.
 LIBPYTHON = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
 PATIENCE = 60
+OK, WARN, ERROR = range(3)
 
 PROFILE = """<?xml version="1.0"?>
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
@@ -51,6 +53,14 @@ def free_locators(count):
     return [f"<locator><udpv4><address>127.0.0.1</address><port>{port}</port></udpv4></locator>" for port in ports]
 
 
+def seconds(stamp):
+    return stamp["sec"] + stamp["nanosec"] / 1e9
+
+
+def is_close(got, wanted):
+    return len(got) == np.size(wanted) and np.allclose(got, np.ravel(wanted), atol=1e-5, equal_nan=True)
+
+
 class Network:
     def __init__(self, program, folder):
         self.program, self.folder, self.processes = program, folder, []
@@ -76,9 +86,13 @@ class Network:
         return self.processes[-1]
 
     def start_node(self, pipeline, *arguments, **parameters):
+        """Inputs may be old enough for a busy machine, unless `max_age` is given. A value of None is left out."""
         file = self.folder / "parameters.yaml"
-        file.write_text(json.dumps({"spinal": {"ros__parameters": {"max_age": 2.0} | parameters}}))
-        command = [self.program, "--ros-args", "-p", f"pipeline:={pipeline}", "--params-file", file, *arguments]
+        parameters = {"max_age": 2.0} | parameters
+        given = {name: value for name, value in parameters.items() if value is not None}
+        file.write_text(json.dumps({"spinal": {"ros__parameters": given}}, default=str))
+        source = ["-p", f"pipeline:={pipeline}"] if pipeline else []
+        command = [self.program, "--ros-args", *source, "--params-file", file, *arguments]
         with (self.folder / "node.log").open("w") as log:
             self.node = self.start(0, command, stdout=log, stderr=log)
 
@@ -113,15 +127,64 @@ class Network:
                 return message
         raise AssertionError(f"nothing wanted came on {topic}; the last was {message}\n{self.log()}")
 
-    def health(self, *words):
-        """The next report that has all these words."""
-        report = self.receive("diagnostics", lambda report: all(w in report["status"][0]["message"] for w in words))
-        return report["status"][0]
+    def send_array(self, name, values):
+        self.publish(f"spinal/inputs/{name}", "Float32MultiArray", values and {"data": list(map(float, values))})
+
+    def expect(self, topic, **columns):
+        """The next message that holds these numbers."""
+        return self.receive(topic, lambda message: all(is_close(message[k], v) for k, v in columns.items()))
+
+    def expect_seen(self, **inputs):
+        """Waits until a relay has got these."""
+        for name, values in inputs.items():
+            self.expect(f"spinal/outputs/seen_{name}", data=values)
+
+    def health(self, *words, **values):
+        """The next report that has all these words in its message, and these texts in its values."""
+
+        def is_wanted(report):
+            [status] = report["status"]
+            status["values"] = {pair["key"]: pair["value"] for pair in status["values"]}
+            has_values = all(text in status["values"][key] for key, text in values.items())
+            return has_values and all(word in status["message"] for word in words)
+
+        return self.receive("diagnostics", is_wanted)["status"][0]
+
+    def await_log(self, words):
+        deadline = time.monotonic() + PATIENCE
+        while words not in self.log():
+            assert time.monotonic() < deadline and self.node.poll() is None, f"no '{words}' in\n{self.log()}"
+            time.sleep(0.02)
 
     def request(self, word, *until):
         self.publish("spinal/request", "String", {"data": word})
         self.health(*until)
-        self.publish("spinal/request", "String", None)
+        self.fall_silent("spinal/request")
+
+    def ask_for(self, mode, refusal=None):
+        self.publish("spinal/mode", "String", {"data": mode})
+        if refusal:
+            self.await_log(refusal)
+        else:
+            self.health("running", mode=mode)
+        self.fall_silent("spinal/mode")
+
+    def fall_silent(self, topic):
+        """Once the node has refused a later word, no earlier one is on its way."""
+        word = f"mark {time.monotonic_ns()}"
+        self.publish(topic, "String", {"data": word})
+        self.await_log(word)
+        self.publish(topic, "String", None)
+
+    def set_clock(self, milliseconds):
+        stamp = {"sec": milliseconds // 1000, "nanosec": milliseconds % 1000 * 1_000_000}
+        self.publish("clock", "Clock", {"clock": stamp})
+        return stamp
+
+    def tick_at(self, milliseconds):
+        """Sets the simulator's clock, and returns the targets of the tick at that time."""
+        stamp = self.set_clock(milliseconds)
+        return self.receive("joint_targets", lambda targets: targets["header"]["stamp"] == stamp)
 
     def stop_node(self):
         self.node.send_signal(signal.SIGINT)

@@ -14,10 +14,11 @@ import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import Twist
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import Imu, JointState
+from sensor_msgs.msg import Image, Imu, JointState
 from std_msgs.msg import Float32MultiArray, String
 
-TYPES = {kind.__name__: kind for kind in [Clock, DiagnosticArray, Float32MultiArray, Imu, JointState, String, Twist]}
+KINDS = [Clock, DiagnosticArray, Float32MultiArray, Image, Imu, JointState, String, Twist]
+TYPES = {kind.__name__: kind for kind in KINDS}
 
 
 def fill(message, fields):

@@ -1,4 +1,4 @@
-"""The ROS 2 node, built from the sources that an install holds, against an rclpy process."""
+"""The ROS 2 node with one pipeline, against an rclpy process."""
 
 import ctypes
 import math
@@ -7,37 +7,15 @@ import shutil
 
 import numpy as np
 import pytest
-from ros_network import LIBPYTHON, PATIENCE, ROS, Network, library_path
+from ros_network import ERROR, OK, PATIENCE, WARN, seconds
 from safetensors.numpy import load_file
-from support import ROOT, WARNINGS, cart_pole, cmake, run, skip
+from support import ROOT, cart_pole
+
+pytest_plugins = ["ros_fixtures"]
 
 QUADRUPED, TINY = ROOT / "tests/data/quadruped", ROOT / "tests/data/tiny"
+ROBOT = ROOT / "tests/data/robot.yaml"
 JOINTS = [f"{leg}_{part}" for leg in ["FL", "FR", "RL", "RR"] for part in ["hip", "thigh", "calf"]]
-OK, WARN, ERROR = range(3)
-
-
-@pytest.fixture(scope="module")
-def program(prefix, tmp_path_factory):
-    if not (ROS / "requirements.txt").exists():
-        skip("the ROS 2 wheels are not installed; run scripts/setup --all")
-    folder = tmp_path_factory.mktemp("ros")
-    options = {
-        "CMAKE_PREFIX_PATH": f"{prefix};{ROS}",
-        "CMAKE_CXX_FLAGS": WARNINGS,
-        "CMAKE_CXX_STANDARD_LIBRARIES": f"-Wl,--no-as-needed {LIBPYTHON}",
-        "Python3_EXECUTABLE": ROS / "bin/python",
-    }
-    build = cmake(prefix / "share/spinal/ros2", folder / "build", env=library_path(), **options)
-    run("cmake", "--install", build, "--prefix", folder)
-    assert (folder / "share/ament_index/resource_index/packages/spinal_ros").exists()
-    return folder / "lib/spinal_ros/spinal_node"
-
-
-@pytest.fixture
-def network(program, tmp_path):
-    network = Network(program, tmp_path)
-    yield network
-    network.close()
 
 
 def c_api_ticks(prefix, path, inputs, output, size, count):
@@ -115,10 +93,6 @@ def test_the_quadruped_gets_the_c_apis_targets_and_faults_on_silence(network, pr
         times.append(seconds(network.receive("joint_targets")["header"]["stamp"]))
     assert len(times) < 2 or times[-1] - times[-2] > 0.9
     network.stop_node()
-
-
-def seconds(stamp):
-    return stamp["sec"] + stamp["nanosec"] / 1e9
 
 
 def test_other_ports_are_arrays(network, prefix):
@@ -204,6 +178,17 @@ def test_names_from_a_bundle_stay_plain(network, tmp_path):
         (QUADRUPED, {"outputs": {"kp": {"field": "position"}}}, "collide on /joint_targets"),
         (QUADRUPED, {"inputs": {"joint_pos": {"field": "twist"}}}, "'FL_hip' is not a component"),
         (QUADRUPED, {"inputs": {"joint_pos": {"names": ["one"]}}}, "must have 12 names"),
+        (QUADRUPED, {"inputs": {"joint_pos": {"field": "kp"}}}, "must be one of position, velocity, effort, orient"),
+        (QUADRUPED, {"rate": 0}, "'rate' must be a number from 0.001"),
+        (ROBOT, {"inputs": {"joint_pos": {"field": "image"}}}, "is not one image"),
+        (QUADRUPED, {"inputs": {"joint_pos": {"scale": 2}}}, "'inputs.joint_pos.scale' means nothing"),
+        (QUADRUPED, {"cpus": [-1]}, "must list CPUs"),
+        (QUADRUPED, {"cuda_device": 1000}, "cuda:1000"),
+        (QUADRUPED, {"latency": 1.0}, "latency"),
+        (QUADRUPED, {"guards": TINY / "tiny.yaml"}, "no `guards` section"),
+        (QUADRUPED, {"robot": ROBOT}, "both set; remove one"),
+        (None, {}, "name a policy or a robot"),
+        (None, {"robot": QUADRUPED}, "is not a robot's file"),
     ],
 )
 def test_mistakes_stop_the_node_at_the_start(network, pipeline, parameters, words):
