@@ -20,6 +20,7 @@ Controller::Controller(Settings settings)
       sensors_(pipeline_, loop_, settings_),
       drives_(pipeline_, loop_, settings_),
       observer_(spinal::Reader::create(loop_).or_throw()) {
+    loop_.collect().or_throw();
     loop_.start().or_throw();
 }
 

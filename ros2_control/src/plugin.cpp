@@ -1,5 +1,7 @@
 // The shell that ros2_control loads. Only this file knows of ROS.
 
+#include <algorithm>
+#include <chrono>
 #include <controller_interface/controller_interface.hpp>
 #include <diagnostic_msgs/msg/diagnostic_array.hpp>
 #include <geometry_msgs/msg/twist.hpp>
@@ -42,11 +44,14 @@ bool are_as_asked(const Loans &loans, const std::vector<Interface> &interfaces) 
                       [](auto &loan, auto &interface) { return loan.get_name() == interface.name; });
 }
 
+// A new controller trips its loop once to learn the safe values. That is no error, and its real ones are thrown.
+thread_local bool is_configuring = false;
+
 void log_line(void *, spinal_log_level level, const char *line) {
-    if (level == SPINAL_LOG_ERROR) {
-        RCLCPP_ERROR(rclcpp::get_logger("spinal"), "%s", line);
-    } else {
+    if (level != SPINAL_LOG_ERROR) {
         RCLCPP_WARN(rclcpp::get_logger("spinal"), "%s", line);
+    } else if (!is_configuring) {
+        RCLCPP_ERROR(rclcpp::get_logger("spinal"), "%s", line);
     }
 }
 
@@ -64,13 +69,16 @@ public:
 
     CallbackReturn on_configure(const State &) override {
         forget();
-        return attempt([&] {
+        is_configuring = true;
+        const CallbackReturn result = attempt([&] {
             read_parameters();
             spinal_set_log_callback(log_line, nullptr, SPINAL_LOG_WARNING);
             controller_ = std::make_shared<Controller>(settings_);
             listen();
             report();
         });
+        is_configuring = false;
+        return result;
     }
 
     InterfaceConfiguration state_interface_configuration() const override {
@@ -107,11 +115,14 @@ public:
     }
 
     CallbackReturn on_deactivate(const State &) override {
-        if (controller_) {
-            controller_->deactivate();
-            send();
+        if (!controller_) return CallbackReturn::SUCCESS;
+        controller_->deactivate();
+        // No update follows that could make up for an interface that is locked.
+        for (int tries = 0; tries < 1000; tries++) {
+            if (send()) return CallbackReturn::SUCCESS;
         }
-        return CallbackReturn::SUCCESS;
+        RCLCPP_ERROR(get_node()->get_logger(), "a command interface is locked and keeps its value; stop the hardware");
+        return CallbackReturn::ERROR;
     }
 
     CallbackReturn on_cleanup(const State &) override { return forget(); }
@@ -203,11 +214,14 @@ private:
         rclcpp_lifecycle::LifecycleNode &node = *get_node();
         auto modes = rclcpp::create_publisher<String>(node, "~/present_mode", rclcpp::QoS(1).transient_local());
         auto reports = rclcpp::create_publisher<DiagnosticArray>(node, "/diagnostics", rclcpp::QoS(16));
-        auto look = [modes, reports, controller = controller_, clock = node.get_clock(),
+        auto look = [modes, reports, controller = controller_, clock = node.get_clock(), logger = node.get_logger(),
                      name = std::string(node.get_name()), last = Health{}, due = Clock::time_point()]() mutable {
             const Health health = controller->health();
             if (health.mode != last.mode) modes->publish(String().set__data(health.mode));
             if (health.mode == last.mode && health.message == last.message && Clock::now() < due) return;
+            if (health.level == Health::ERROR && last.level != Health::ERROR) {
+                RCLCPP_ERROR(logger, "%s", health.message.c_str());
+            }
             last = health;
             due = Clock::now() + std::chrono::seconds(1);
             DiagnosticArray array;
@@ -217,7 +231,7 @@ private:
             if (!health.mode.empty()) status.values.emplace_back().set__key("mode").set__value(health.mode);
             reports->publish(array);
         };
-        callbacks_.push_back(node.create_wall_timer(std::chrono::milliseconds(20), std::move(look)));
+        callbacks_.push_back(node.create_wall_timer(std::chrono::milliseconds(20), std::function<void()>(look)));
     }
 
     // An interface that another thread has locked keeps its last value.
@@ -231,12 +245,13 @@ private:
         return is_fresh;
     }
 
-    // One that is locked gets its value at the next update.
-    void send() {
+    bool send() {
+        bool is_sent = true;
         const std::vector<Interface> &commands = controller_->commands();
         for (size_t i = 0; i < std::min(commands.size(), command_interfaces_.size()); i++) {
-            static_cast<void>(command_interfaces_[i].set_value(*commands[i].value));
+            is_sent = command_interfaces_[i].set_value(*commands[i].value) && is_sent;
         }
+        return is_sent;
     }
 
     Settings settings_;
