@@ -219,6 +219,13 @@ def test_a_fault_damps_and_nothing_resumes_by_itself(robot, orders, words):
     robot.walk()
 
 
+def test_a_fault_that_is_cleared_between_two_updates_drops_the_targets(robot):
+    robot.walk().do("update 5", "request trip clear")
+    for _ in range(30):
+        assert robot.do("update 1").damps(2)
+    assert (robot.level, robot.mode) == (OK, "damp")
+
+
 def test_a_short_gap_in_the_state_holds_the_targets(robot):
     targets = robot.walk()["position"]
     robot.set({"imu/angular_velocity.y": math.nan}).do("update 1", "update 20")
