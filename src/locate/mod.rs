@@ -73,7 +73,7 @@ impl Locator {
     }
 
     /// The one description or recipe among some files; failing that, the one ONNX or PT2 model; then the one robot;
-    /// and last the one policy of any kind in them or below them.
+    /// and last the one policy of any kind in them or below them. In memory, the one robot comes first.
     pub fn locate_in(self, mut files: Files) -> Result<Found> {
         let names: Vec<String> = files.names()?.into_iter().filter(|name| !name.starts_with('.')).collect();
         let yaml_files: Vec<&String> = names.iter().filter(|name| is_yaml(name)).collect();

@@ -69,5 +69,6 @@ def test_the_crate(cargo, tmp_path):
 
     # It holds the CMake package too. Configuring finds any file that is missing from the build.
     run("cmake", "-S", source, "-B", tmp_path / "build")
-    for name in ["include/spinal.h", "include/spinal.hpp", "cmake/prelink.cmake", "ros2/package.xml", "LICENSE"]:
+    packages = ["ros2/package.xml", "ros2_control/package.xml"]
+    for name in ["include/spinal.h", "include/spinal.hpp", "cmake/prelink.cmake", "LICENSE", *packages]:
         assert (source / name).is_file()
