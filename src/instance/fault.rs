@@ -118,7 +118,7 @@ impl Breach {
 
     /// A tilt is found as its cosine, and reported as its angle.
     pub fn tilt(self, cosine: f64) -> Self {
-        Self { value: cosine.clamp(-1.0, 1.0).acos(), ..self }
+        Self { value: libm::acos(cosine.clamp(-1.0, 1.0)), ..self }
     }
 
     /// Keeps the first breach that latches, or else the first.
