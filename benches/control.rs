@@ -27,7 +27,11 @@ fn main() {
         release();
     }
     if support::is_selected("feed") {
-        feed();
+        for (name, options) in [("SCHED_FIFO", LoopOptions::new().priority(PRIORITY)), ("Ordinary", LoopOptions::new())]
+        {
+            println!("{name} priority:\n");
+            feed(options);
+        }
     }
     if support::is_selected("hour") {
         hour();
@@ -135,7 +139,7 @@ fn release() {
 }
 
 /// A walking robot's loop, with its file changed by `edit`.
-fn walking(folder: &Path, edit: impl Fn(String) -> String) -> Loop {
+fn walking(folder: &Path, options: &LoopOptions, edit: impl Fn(String) -> String) -> Loop {
     let file = std::fs::read_to_string(common::data("robot.yaml")).unwrap().replace("start: damp", "start: walk");
     let file = file.replace("policy: quadruped", &format!("policy: {:?}", common::data("quadruped")));
     std::fs::write(folder.join("robot.yaml"), edit(file)).unwrap();
@@ -144,10 +148,11 @@ fn walking(folder: &Path, edit: impl Fn(String) -> String) -> Loop {
     for (input, port) in pipeline.inputs().iter().enumerate().filter(|it| it.1.role() != Role::Fed) {
         instance.write(input, &Vec::from_iter((0..port.element_count()).map(|at| f32::from(at == 0)))).unwrap();
     }
-    Loop::new(instance, &LoopOptions::new().latency(Duration::from_millis(1)).cpus(vec![0])).unwrap()
+    Loop::new(instance, options).unwrap()
 }
 
-fn feed() -> Option<()> {
+fn feed(options: LoopOptions) -> Option<()> {
+    let options = options.latency(Duration::from_millis(1)).cpus(vec![0]);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("feed");
     std::fs::create_dir_all(&folder).unwrap();
     let script = common::root().join("benches/support/depth_encoder.py");
@@ -155,9 +160,10 @@ fn feed() -> Option<()> {
     // The feed is not paced by the robot, so over time its ticks fall on every phase of the robot's.
     let fed = |cpu: usize| {
         let eyes = format!("pipeline: encoder.onnx, rate: 10.1, feedback: {{next: hidden}}, max_age: 0, cpus: [{cpu}]");
-        walking(&folder, |file| format!("{file}feeds: {{eyes: {{{eyes}}}}}"))
+        walking(&folder, &options, |file| format!("{file}feeds: {{eyes: {{{eyes}}}}}"))
     };
-    let robots = [("None", walking(&folder, |file| file)), ("On another CPU", fed(1)), ("On the same CPU", fed(0))];
+    let robots =
+        [("None", walking(&folder, &options, |file| file)), ("On another CPU", fed(1)), ("On the same CPU", fed(0))];
     for feed in robots.iter().flat_map(|robot| robot.1.feeds()) {
         let mut camera = feed.writer(&[0]).unwrap();
         camera.write(0, &[0.5f32; 58 * 87]).unwrap();
