@@ -10,6 +10,9 @@ use serde_json::Value;
 
 use crate::error::{Result, error};
 
+/// In YAML, either ends a line by itself.
+const LINE_BREAKS: [char; 2] = ['\n', '\r'];
+
 #[derive(Deserialize)]
 pub(super) struct Document {
     pub models: Option<IndexMap<String, Node>>,
@@ -102,7 +105,8 @@ pub(super) fn positive(written: &Value, what: &str) -> Result<f64> {
 pub(crate) fn count_main_keys(data: &[u8]) -> usize {
     let text = text(data);
     let keys = ["models", "pipeline"];
-    let count = keys.iter().filter(|key| text.lines().any(|line| line.starts_with(&format!("{key}:")))).count();
+    let count =
+        keys.iter().filter(|key| text.split(LINE_BREAKS).any(|line| line.starts_with(&format!("{key}:")))).count();
     if count > 0 || !keys.iter().any(|key| text.contains(key)) {
         return count;
     }
@@ -114,7 +118,8 @@ pub(crate) fn count_main_keys(data: &[u8]) -> usize {
 /// The words that stand before a colon, outside comments: a file's keys at any depth, even if it is damaged.
 pub(crate) fn all_keys(data: &[u8]) -> HashSet<String> {
     let text = text(data);
-    let before_colons = text.lines().flat_map(|line| line.split('#').next().unwrap_or(line).rsplit(':').skip(1));
+    let before_colons =
+        text.split(LINE_BREAKS).flat_map(|line| line.split('#').next().unwrap_or(line).rsplit(':').skip(1));
     let words = before_colons
         .filter_map(|before| before.trim_end_matches(['"', '\'', ' ']).rsplit([' ', '\t', '"', '\'', '{', ',']).next());
     words.map(String::from).collect()

@@ -24,7 +24,11 @@ pub(crate) struct GuardSection {
 
 /// A number, with the guard's usual action or another.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "a number, or {limit: NUMBER, action: ACTION}")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "this guard takes a number without quotes, or {limit: NUMBER, action: ACTION}"
+)]
 pub(crate) enum Bound {
     Usual(f64),
     Acting { limit: f64, action: String },

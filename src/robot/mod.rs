@@ -55,7 +55,7 @@ pub(crate) struct Mode {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a mode's name, or a list of them")]
+#[serde(untagged, expecting = "`from` must be a mode's name, or a list of them")]
 pub(crate) enum Names {
     One(String),
     Several(Vec<String>),

@@ -183,6 +183,12 @@ fn a_policy_gives_in_a_robot_what_it_gives_alone() {
 }
 
 #[test]
+fn any_line_ending_gives_the_same_robot() {
+    let modes = |ending| load(&format!("# A comment.{FILE}").replace('\n', ending)).unwrap().modes().to_vec();
+    assert_eq!([modes("\r\n"), modes("\r")], [modes("\n"), modes("\n")]);
+}
+
+#[test]
 fn mistakes_are_refused_by_name() {
     for (old, new, words) in [
         ("start: damp", "start: sit", "start: the robot has no mode 'sit'"),
