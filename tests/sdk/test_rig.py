@@ -178,7 +178,7 @@ def test_a_g1_that_is_pushed_over_ends_in_damping(rig, tmp_path):
 
 
 def test_a_guards_section_serves_one_pipeline(rig, tmp_path):
-    (tmp_path / "limits.yaml").write_text("guards: {max_tilt: 0.7, max_input_age: 0}")
+    (tmp_path / "limits.yaml").write_text("guards: {max_tilt: 0.7, max_input_age: 0, max_command_age: 0}")
     guarded = [*g1(), "--guards", tmp_path / "limits.yaml"]
-    assert rig(*guarded, "--push=1:2000,0", "--min-height=0", "--seconds=3", exits=FAULT)["cause"] == "tilt"
+    assert rig(*guarded, "--push=1:-800,0", "--min-height=0.2", "--seconds=3", exits=FELL)["cause"] == "tilt"
     assert "fault" not in rig(*guarded, "--dropouts=0.9", "--seconds=0.5", "--min-height=0")
