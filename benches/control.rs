@@ -27,11 +27,7 @@ fn main() {
         release();
     }
     if support::is_selected("feed") {
-        for (name, options) in [("SCHED_FIFO", LoopOptions::new().priority(PRIORITY)), ("Ordinary", LoopOptions::new())]
-        {
-            println!("{name} priority:\n");
-            feed(options);
-        }
+        feed();
     }
     if support::is_selected("hour") {
         hour();
@@ -151,19 +147,28 @@ fn walking(folder: &Path, options: &LoopOptions, edit: impl Fn(String) -> String
     Loop::new(instance, options).unwrap()
 }
 
-fn feed(options: LoopOptions) -> Option<()> {
-    let options = options.latency(Duration::from_millis(1)).cpus(vec![0]);
+fn feed() -> Option<()> {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("feed");
     std::fs::create_dir_all(&folder).unwrap();
     let script = common::root().join("benches/support/depth_encoder.py");
     common::succeed(common::python()?.arg(script).arg(folder.join("encoder.onnx")));
+    let options = LoopOptions::new().latency(Duration::from_millis(1)).cpus(vec![0]);
+    for (name, options) in [("SCHED_FIFO", options.clone().priority(PRIORITY)), ("Ordinary", options)] {
+        println!("{name} priority:\n");
+        with_and_without_a_feed(&folder, &options);
+    }
+    Some(())
+}
+
+/// `folder` holds the encoder.
+fn with_and_without_a_feed(folder: &Path, options: &LoopOptions) {
     // The feed is not paced by the robot, so over time its ticks fall on every phase of the robot's.
     let fed = |cpu: usize| {
         let eyes = format!("pipeline: encoder.onnx, rate: 10.1, feedback: {{next: hidden}}, max_age: 0, cpus: [{cpu}]");
-        walking(&folder, &options, |file| format!("{file}feeds: {{eyes: {{{eyes}}}}}"))
+        walking(folder, options, |file| format!("{file}feeds: {{eyes: {{{eyes}}}}}"))
     };
     let robots =
-        [("None", walking(&folder, &options, |file| file)), ("On another CPU", fed(1)), ("On the same CPU", fed(0))];
+        [("None", walking(folder, options, |file| file)), ("On another CPU", fed(1)), ("On the same CPU", fed(0))];
     for feed in robots.iter().flat_map(|robot| robot.1.feeds()) {
         let mut camera = feed.writer(&[0]).unwrap();
         camera.write(0, &[0.5f32; 58 * 87]).unwrap();
@@ -182,7 +187,6 @@ fn feed(options: LoopOptions) -> Option<()> {
         println!("| {name} | {slow} | {} | {} | {:.1} |", it.ticks, it.missed_deadlines, microseconds(it.compute.p50));
     }
     println!();
-    Some(())
 }
 
 fn hour() {
