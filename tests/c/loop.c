@@ -223,6 +223,39 @@ static void on_triggers(void) {
     spinal_guards_free(guards);
 }
 
+static void with_a_feed(void) {
+    const DLTensor input = VECTOR(((float[]){3, 3, 3}), SPINAL_FLOAT32, 3), output = VECTOR(target, SPINAL_FLOAT32, 3);
+    spinal_instance *robot = new_probe(probe);
+    spinal_loop *loop, *feed;
+    spinal_writer *writer;
+    spinal_reader *reader;
+    PREPARED(spinal_loop_options, options);
+    options.flags = SPINAL_LOOP_MANUAL_CLOCK;
+    OK(spinal_instance_write(robot, POSITION, &input, 0));
+    OK(spinal_loop_create(robot, &options, &loop));
+    options.period_ns = 100 * MS;
+    OK(spinal_loop_create(new_probe(probe), &options, &feed));
+    OK(spinal_loop_add_feed(loop, feed, &(spinal_link){.output = PICKED, .input = GAIN}, 1));
+    // The loop keeps its feed alive.
+    spinal_loop_free(feed);
+    EXPECT(SPINAL_NOT_FOUND, spinal_loop_get_feed(loop, 1, &feed, NULL));
+    OK(spinal_loop_get_feed(loop, 0, &feed, NULL));
+    OK(spinal_writer_create(feed, (size_t[]){POSITION}, 1, &writer));
+    OK(spinal_writer_bind(writer, POSITION, &input, NULL));
+    OK(spinal_reader_create(loop, &reader));
+    OK(spinal_reader_bind(reader, TARGET, &output, NULL));
+
+    allocator_calls = 0;
+    OK(spinal_writer_commit(writer, SPINAL_NOW, NULL));
+    OK(spinal_loop_advance(loop, MS));
+    OK(spinal_reader_read(reader));
+    CHECK(target[0] == 9 && allocator_calls == 0);
+    spinal_reader_free(reader);
+    spinal_writer_free(writer);
+    spinal_loop_free(feed);
+    spinal_loop_free(loop);
+}
+
 static void stop_at_the_third(void *loop, const spinal_reading *reading) {
     if (reading->sequence == 3) OK(spinal_loop_stop(*(spinal_loop **)loop));
 }
@@ -263,6 +296,7 @@ int main(int argc, char **argv) {
     in_lock_step();
     each_guard_latches_with_its_own_cause();
     on_triggers();
+    with_a_feed();
     on_this_thread_with_locked_memory();
     return 0;
 }

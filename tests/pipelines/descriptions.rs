@@ -77,6 +77,7 @@ fn other_spellings_mean_the_same() {
 fn other_ways_of_saving_mean_the_same() {
     let copy = || Bundle::copy("quadruped");
     copy().rewritten(|text| format!("\u{feff}{}", text.replace('\n', "\r\n"))).assert_verifies();
+    copy().rewritten(|text| text.replace('\n', "\r")).assert_verifies();
     copy()
         .rewritten(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>())
         .assert_verifies();
