@@ -1291,8 +1291,8 @@ typedef struct spinal_link {
 spinal_status spinal_instance_request_mode(spinal_instance *instance, const char *mode);
 
 // Asks a robot for a mode, or gives SPINAL_NOT_FOUND. `ticket`, which may be null, tells whether it was granted: it is
-// refused as on an instance, and with SPINAL_STALE if the mode needs an input that is too old. Those are logged too.
-// Real-time, as spinal_loop_request is.
+// refused as on an instance, and with SPINAL_STALE if the mode needs an input that is too old. A ticket's refusal is
+// also logged. Real-time, as spinal_loop_request is.
 spinal_status spinal_loop_request_mode(spinal_loop *loop, const char *mode, spinal_ticket *ticket);
 
 // Has each good tick of `feed` give some of the loop's inputs, which count as being as old as the oldest measurement

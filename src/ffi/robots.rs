@@ -37,8 +37,8 @@ pub unsafe extern "C" fn spinal_instance_request_mode(
 }
 
 /// Asks a robot for a mode, or gives SPINAL_NOT_FOUND. `ticket`, which may be null, tells whether it was granted: it is
-/// refused as on an instance, and with SPINAL_STALE if the mode needs an input that is too old. Those are logged too.
-/// Real-time, as spinal_loop_request is.
+/// refused as on an instance, and with SPINAL_STALE if the mode needs an input that is too old. A ticket's refusal is
+/// also logged. Real-time, as spinal_loop_request is.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spinal_loop_request_mode(
     r#loop: *mut spinal_loop,
