@@ -127,9 +127,20 @@ impl Writer {
     }
 }
 
+// As one test, this would keep all the others waiting on a single core.
 #[test]
-fn both_ways_agree() {
-    for seed in 0..std::env::var("SPINAL_RANDOM_KERNELS").map_or(150, |count| count.parse().unwrap()) {
+fn both_ways_agree_on_even_seeds() {
+    both_ways_agree(0);
+}
+
+#[test]
+fn both_ways_agree_on_odd_seeds() {
+    both_ways_agree(1);
+}
+
+fn both_ways_agree(first: u64) {
+    let count = std::env::var("SPINAL_RANDOM_KERNELS").map_or(150, |count| count.parse().unwrap());
+    for seed in (first..count).step_by(2) {
         let mut random = Rng::with_seed(seed);
         let (blocks, threads) = [(1, 96), (3, 37), (13, 32), (20, 7), (2, 200)][random.usize(..5)];
         let (cooperates, mut writer) = (random.bool(), Writer { random, text: String::new(), labels: 0, threads });
