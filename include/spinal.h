@@ -312,6 +312,9 @@ typedef struct spinal_pipeline_info {
     // The names of a robot's modes. Any other pipeline has none.
     const char *const *modes;
     size_t mode_count;
+    // 64 hexadecimal digits that identify the models, their ports and their wiring, however they were compiled. The
+    // text lasts as long as the pipeline's handle.
+    const char *fingerprint;
 } spinal_pipeline_info;
 
 // What a port holds, whichever dialect its kind is written in. Velocities and accelerations are in the body's own
@@ -1315,6 +1318,19 @@ spinal_status spinal_loop_get_feed(const spinal_loop *loop,
 // Finds the place of the component that has a name, such as "qw" or "lin_vel_x", in ROS's order: x, y, z for a vector,
 // and then w for a rotation. A twist has its linear part first, and a pose its position. Set-up.
 spinal_status spinal_role_find_component(spinal_role role, const char *name, size_t *place);
+
+// ======== Inspection ========
+//
+// What the command's `inspect --json` and `doctor --json` print. The caller frees each text with free().
+
+// Describes what spinal_pipeline_load would load, as JSON. This also works for a description whose models are
+// missing. Set-up.
+spinal_status spinal_inspect(const char *path, const spinal_load_options *options, char **json);
+
+// Describes what this machine offers and lacks, as JSON. It looks for ONNX Runtime as loading does, first at
+// `ort_library` unless that is null. It starts NVIDIA's driver if there is one, and raises the calling thread's
+// priority for a moment. Set-up.
+spinal_status spinal_doctor(const char *ort_library, char **json);
 
 #ifdef __cplusplus
 }

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <iterator>
 #include <memory>
 #include <optional>
@@ -143,6 +144,16 @@ Result<T> set_up_result(Call call, Arguments... arguments) {
     return {status, T(value)};
 }
 
+// Makes a set-up call whose last parameter gets a text to free.
+template <class Call, class... Arguments>
+Result<std::string> set_up_text(Call call, Arguments... arguments) {
+    char *text = nullptr;
+    Status status = set_up(call(arguments..., &text));
+    auto destroy = [](char *owned) { std::free(owned); };
+    std::unique_ptr<char, decltype(destroy)> owner(text, destroy);
+    return {status, text ? text : ""};
+}
+
 inline std::vector<const char *> pointers(const std::vector<std::string> &texts) {
     std::vector<const char *> result;
     for (const std::string &text : texts) result.push_back(text.c_str());
@@ -263,6 +274,14 @@ private:
 
 inline Result<size_t> find_component(spinal_role role, const std::string &name) {
     return detail::set_up_result<size_t>(spinal_role_find_component, role, name.c_str());
+}
+
+inline Result<std::string> inspect(const std::string &path, const LoadOptions &options = {}) {
+    return detail::set_up_text(spinal_inspect, path.c_str(), &options);
+}
+
+inline Result<std::string> doctor(const char *ort_library = nullptr) {
+    return detail::set_up_text(spinal_doctor, ort_library);
 }
 
 // ======== Objects ========

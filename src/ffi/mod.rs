@@ -9,6 +9,7 @@ mod control;
 mod custom_op;
 mod errors;
 mod guards;
+mod inspection;
 mod instance;
 mod mailboxes;
 mod operations;

@@ -124,6 +124,9 @@ pub struct spinal_pipeline_info {
     /// The names of a robot's modes. Any other pipeline has none.
     pub modes: *const *const c_char,
     pub mode_count: usize,
+    /// 64 hexadecimal digits that identify the models, their ports and their wiring, however they were compiled. The
+    /// text lasts as long as the pipeline's handle.
+    pub fingerprint: *const c_char,
 }
 
 /// What a port holds, whichever dialect its kind is written in. Velocities and accelerations are in the body's own
@@ -306,6 +309,7 @@ impl spinal_pipeline {
             is_real_time: pipeline.is_real_time().into(),
             modes: storage.list(pipeline.modes()),
             mode_count: pipeline.modes().len(),
+            fingerprint: storage.text(Some(&pipeline.fingerprint_text())),
         };
         let guards = ActiveGuards::defaults(&pipeline);
         let ages = guards.settings.inputs.iter().map(|input| u32::from(input.is_age_given) * SPINAL_PORT_HAS_MAX_AGE);
@@ -328,7 +332,7 @@ impl spinal_pipeline {
     }
 }
 
-unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOptions> {
+pub(super) unsafe fn take_options(options: *const spinal_load_options) -> Result<LoadOptions> {
     let given = spinal_load_options::read(options)?;
     let known =
         SPINAL_LOAD_ACCEPT_ORT_TELEMETRY | SPINAL_LOAD_ALLOW_OUTSIDE_PATHS | SPINAL_LOAD_PORTABLE | SPINAL_LOAD_RECIPE;

@@ -31,6 +31,14 @@ use crate::tensor::DType;
 
 /// A loaded and compiled pipeline. It never changes, so any number of threads and instances may share it;
 /// a clone shares its weights and code.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/quadruped")?;
+/// assert_eq!(pipeline.frequency(), Some(50.0));
+/// assert_eq!(pipeline.outputs()[pipeline.find_output("joint_targets")?].shape, [1, 12]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Pipeline(Arc<Loaded>);
 
@@ -56,6 +64,11 @@ impl Pipeline {
     /// Only while nothing else has it.
     fn loading(&mut self) -> &mut Loaded {
         Arc::get_mut(&mut self.0).expect("a pipeline is not shared while it is loaded")
+    }
+
+    /// Whether the two are one pipeline or its clones.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The ports that the caller feeds.
@@ -139,6 +152,11 @@ impl Pipeline {
     /// Identifies the models, their ports and their wiring. It does not depend on how they were planned.
     pub fn fingerprint(&self) -> [u8; 32] {
         self.0.fingerprint
+    }
+
+    /// The fingerprint as 64 hexadecimal digits.
+    pub(crate) fn fingerprint_text(&self) -> String {
+        self.0.fingerprint.iter().map(|byte| format!("{byte:02x}")).collect()
     }
 
     /// The coarsest float that an output is computed with, which may be coarser than its own type.

@@ -131,6 +131,7 @@ fn structure(
         "segments": outline.segments,
         "missing_files": [],
         "unhashed_files": outline.unhashed_files,
+        "fingerprint": null,
         "real_time": null,
         "fallback_operators": [],
         "fallback_device": null,
@@ -151,6 +152,7 @@ impl Pipeline {
         let loaded = &self.0;
         let mut report =
             structure(&loaded.outline, &loaded.inputs, &loaded.outputs, loaded.frequency, &loaded.warnings);
+        report["fingerprint"] = self.fingerprint_text().into();
         report["real_time"] = self.is_real_time().into();
         loaded.compiled.describe(&mut report);
         let Some(robot) = self.robot() else { return report };

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use spinal::{Instance, Pipeline, Tensor, Trace};
+use spinal::{Instance, LoadOptions, Pipeline, Tensor, Trace};
 
 use crate::common::{corpus, data, root, skip, succeed};
 use crate::probe::{assert_says, spoil_tiny_trace};
@@ -79,6 +79,14 @@ fn the_header_keeps_its_promises() {
     let folder = scratch("contract");
     spoil_tiny_trace(&folder.join("wrong.safetensors"));
     succeed(checked(&program("contract")).arg(data("")).arg(folder));
+}
+
+#[test]
+fn c_gets_the_fingerprint_and_the_json_that_rust_does() {
+    let (options, path) = (LoadOptions::new().portable(true), data("quadruped"));
+    let fingerprint = options.load(&path).unwrap().fingerprint().map(|byte| format!("{byte:02x}")).concat();
+    let printed = succeed(checked(&program("inspection")).arg(&path));
+    assert_eq!(printed, format!("{fingerprint}\n{}", options.inspect(&path).unwrap()));
 }
 
 #[test]

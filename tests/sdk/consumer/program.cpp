@@ -30,6 +30,7 @@ bool says(const spinal::Status &status, spinal_status code, const char *words) {
 
 void errors_carry_their_messages(const spinal::Pipeline &pipeline) {
     CHECK(says(spinal::Pipeline::load("no-such-folder"), SPINAL_IO_ERROR, "no-such-folder"));
+    CHECK(says(spinal::inspect("no-such-folder"), SPINAL_IO_ERROR, "no-such-folder"));
     CHECK(says(pipeline.find_input("tail"), SPINAL_NOT_FOUND, "tail"));
     spinal::Instance instance = take(spinal::Instance::create(pipeline));
     CHECK(says(instance.step(), SPINAL_UNBOUND, "joint_pos"));
@@ -112,6 +113,8 @@ int main(int argc, char **argv) {
     CHECK(pipeline.verify() && take(pipeline.info()).frequency == 50);
     CHECK(take(pipeline.input(0)).element_count == 2);
     CHECK(!std::strcmp(take(pipeline.input_axis(0, 1)).names[0], "hinge"));
+    CHECK(take(spinal::inspect(argv[1])).find(take(pipeline.info()).fingerprint) != std::string::npos);
+    CHECK(take(spinal::doctor("no-such-library")).find("preemption") != std::string::npos);
     errors_carry_their_messages(pipeline);
     a_loop_ticks(pipeline, an_instance_steps(pipeline));
     std::puts("ok");
