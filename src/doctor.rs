@@ -19,6 +19,11 @@ const LOCKED_BYTES: usize = 256 << 20;
 ///
 /// It looks for ONNX Runtime as loading does, first at `ort_library`. It starts NVIDIA's driver if there is one, and
 /// raises the calling thread's priority for a moment.
+///
+/// ```
+/// # use spinal::*;
+/// assert!(doctor(None).contains(r#""name": "preemption""#));
+/// ```
 pub fn doctor(ort_library: Option<&Path>) -> String {
     let checks = [simd(), onnx_runtime(ort_library), cuda(), priority(), locked_memory(), preemption()];
     format!("{:#}", serde_json::json!({ "version": env!("CARGO_PKG_VERSION"), "checks": checks }))

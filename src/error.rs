@@ -5,6 +5,15 @@ use std::fmt::{self, Display};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Why a call failed. The numbers are those of `spinal_status` in C, and are never reused.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// assert_eq!(robot.step(), Err(Status::Unbound));
+/// assert!(robot.message().contains("policy/obs"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 #[repr(i32)]
@@ -94,6 +103,13 @@ impl Status {
 }
 
 /// A failed set-up call: a [`Status`], and a message that names the place, the cause and the remedy.
+///
+/// ```
+/// # use spinal::*;
+/// let error = Pipeline::load("no/such/folder").unwrap_err();
+/// assert_eq!(error.status(), Status::Io);
+/// assert!(error.to_string().contains("no/such/folder"));
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {

@@ -1,4 +1,36 @@
-//! Runs robot pipelines that NVIDIA's LEAPP exports, in a fixed-latency control loop.
+//! Runs a robot's policy at a fixed latency, with no allocation, lock or system call in a tick.
+//!
+//! It loads ONNX, TorchScript and PT2 models, and the pipelines that NVIDIA's LEAPP exports.
+//!
+//! ```
+//! use spinal::{Instance, Pipeline};
+//!
+//! let pipeline = Pipeline::load("tests/data/tiny")?;
+//! let (observation, action) = (pipeline.find_input("obs")?, pipeline.find_output("action")?);
+//! let mut robot = Instance::new(&pipeline)?;
+//!
+//! let mut torque = [f32::NAN];
+//! robot.write(observation, &[0.1f32, 0.2, 0.3, 0.4])?;
+//! robot.step()?;
+//! robot.read(action, &mut torque)?;
+//! assert!(torque[0].is_finite());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Load a policy, and see its ports | [`Pipeline`], [`LoadOptions`] |
+//! | Run one tick at a time | [`Instance`] |
+//! | Use the robot's own joint order and number type | [`MappedPort`] |
+//! | Limit the outputs, and stop safely | [`Guards`] |
+//! | Tick at a fixed rate, on a thread of its own | [`Loop`] |
+//! | Check a pipeline against known answers | [`Pipeline::verify`] |
+//! | Record a run | [`Instance::record`] |
+//!
+//! Set-up calls may allocate, and fail with an [`Error`] that names the cause and the remedy. Calls that are marked
+//! real-time do not allocate even when they fail: they return a [`Status`], and their object's `message` explains it.
+//!
+//! The repository's `docs` folder is the manual, and `docs/rust.md` is its page for this crate.
 
 mod backend;
 mod bundle;
@@ -40,8 +72,8 @@ pub use doctor::doctor;
 pub use error::{Error, Result, Status};
 pub use import::Engine;
 pub use instance::{
-    Action, BINDING_SETS, Cause, CudaSync, Fault, Guards, Instance, Mapping, Operation, Profile, RecordOptions,
-    StepProfile, Values,
+    Action, BINDING_SETS, Cause, CudaSync, Fault, Guards, Instance, MappedPort, Mapping, Operation, Profile,
+    RecordOptions, StepProfile, Values,
 };
 pub use pipeline::{Device, LoadOptions, Pipeline};
 pub use plan::{StepKind, WeightType};

@@ -9,6 +9,21 @@ pub(crate) const TO_LOCK_MEMORY: &str =
     "it needs CAP_IPC_LOCK, or a higher memlock limit (ulimit -l), which must be unlimited once CUDA is loaded";
 
 /// Whether one real-time setting took effect.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).priority(80))?;
+/// control.start()?;
+/// match control.real_time().priority {
+///     Setting::Refused(why) => assert!(why.contains("rtprio")),
+///     other => assert_eq!(other, Setting::Applied),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Setting {
     /// It was not asked for, or the loop has not started.
@@ -21,6 +36,20 @@ pub enum Setting {
 }
 
 /// What became of a loop's real-time settings.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).cpus([0]))?;
+/// control.start()?;
+/// let report = control.real_time();
+/// assert_ne!(report.affinity, Setting::NotAsked);
+/// assert_eq!(report.priority, Setting::NotAsked);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]

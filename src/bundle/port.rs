@@ -4,6 +4,15 @@ use crate::error::{Result, ensure};
 use crate::tensor::DType;
 
 /// A tensor that enters or leaves a pipeline, or one of its nodes.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/quadruped")?;
+/// let port = &pipeline.inputs()[0];
+/// assert_eq!(port.name, "observe/joint_pos");
+/// assert_eq!((port.dtype, port.element_count()), (DType::F32, 12));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Port {
@@ -28,6 +37,14 @@ pub struct Port {
 }
 
 /// The labels of one axis of a [`Port`].
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/quadruped")?;
+/// let rotation = &pipeline.inputs()[pipeline.find_input("base_rotation")?];
+/// assert_eq!(rotation.axes[1].names, ["qx", "qy", "qz", "qw"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Axis {

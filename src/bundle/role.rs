@@ -4,6 +4,14 @@ use super::Port;
 
 /// What a port holds, whichever dialect its kind is written in. Velocities and accelerations are in the body's own
 /// frame; positions and rotations in the world's.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/quadruped")?;
+/// let gyroscope = pipeline.inputs().iter().find(|port| port.role() == Role::AngularVelocity);
+/// assert_eq!(gyroscope.unwrap().short_name, "base_angular_velocity");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs)]

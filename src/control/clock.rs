@@ -5,6 +5,19 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use crate::telemetry::monotonic_ns;
 
 /// What a loop's times are measured on.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// let options = LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual);
+/// let control = Loop::new(robot, &options)?;
+/// control.advance(Duration::from_secs(1))?; // A simulated second, as fast as the machine allows.
+/// assert_eq!((control.now(), control.statistics().ticks), (1_000_000_000, 100));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Clock {

@@ -9,6 +9,20 @@ use crate::pipeline::Pipeline;
 use crate::telemetry::touched;
 
 /// What comes with a tick's outputs.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// let mut reader = control.reader()?;
+/// control.advance(Duration::from_millis(30))?; // The period is 10 ms.
+/// let reading = reader.read();
+/// assert_eq!((reading.status, reading.sequence, reading.latch_time), (Ok(()), 3, 20_000_000));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reading {

@@ -25,6 +25,7 @@ mod wakeup;
 mod warming;
 mod writer;
 
+use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -59,6 +60,23 @@ const TRIP_TICKET: u64 = 1 << 63;
 ///
 /// Data moves through [`Writer`]s and [`Reader`]s, or through [`Callbacks`] and the instance's binding set 0.
 /// Times are nanoseconds on the loop's [`Clock`]. Calls that are marked real-time never allocate or wait.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/tiny")?;
+/// let options = LoopOptions::new().period(Duration::from_millis(2));
+/// let control = Loop::new(Instance::new(&pipeline)?, &options)?;
+/// let (mut writer, mut reader) = (control.writer(&[0])?, control.reader()?);
+/// writer.write(0, &[0.1f32, 0.2, 0.3, 0.4])?;
+/// writer.commit(None)?;
+///
+/// control.start()?;
+/// while reader.wait(Duration::from_secs(10))?.sequence < 3 {}
+/// control.stop();
+/// assert!(control.statistics().ticks >= 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Loop {
     shared: Arc<Shared>,
     engine: Arc<Engine>,
@@ -223,5 +241,14 @@ impl Loop {
     /// Its figures so far. Real-time, at some tens of microseconds.
     pub fn statistics(&self) -> Statistics {
         self.shared.counters.read()
+    }
+}
+
+impl fmt::Debug for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loop")
+            .field("schedule", &self.shared.schedule)
+            .field("clock", &self.shared.time.clock)
+            .finish_non_exhaustive()
     }
 }

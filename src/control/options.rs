@@ -12,6 +12,21 @@ const DEFAULT_LEAD_NS: i64 = 2_000_000;
 const PERIODS_NS: std::ops::RangeInclusive<i64> = 1_000..=86_400_000_000_000;
 
 /// How a [`Loop`](super::Loop) keeps time.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// let options = LoopOptions::new().period(Duration::from_millis(20)).latency(Duration::from_millis(5));
+/// let control = Loop::new(robot, &options.clock(Clock::Manual))?;
+/// let mut reader = control.reader()?;
+/// control.advance(Duration::from_millis(20))?;
+/// let reading = reader.read();
+/// assert_eq!(reading.release_time - reading.latch_time, 5_000_000);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct LoopOptions {
     period: Option<Duration>,

@@ -1,20 +1,38 @@
 //! Takes a loop's outputs on another thread, whole or as samples of a chunk.
 
+use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Shared;
-use super::callbacks::read_output;
+use super::callbacks::{read_mapped, read_output};
 use super::frame::{Frame, Judgement, Notice, Reading};
 use super::mailbox::{Receiver, Sender, mailbox};
 use super::sampling::{Row, Sampling};
 use crate::backend::{DeviceError, Output};
 use crate::error::{Message, Result, Status, require};
-use crate::instance::{Mapping, Packing, Side};
+use crate::instance::{MappedPort, Mapping, Packing, Side};
 use crate::tensor::{Element, Sink, Tensor};
 
 /// One thread's view of a loop's outputs. Reading never waits, and never delays the loop or another reader.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// let (mut reader, mut action) = (control.reader()?, [f32::NAN]);
+/// assert_eq!(reader.read().status, Err(Status::NotReady));
+///
+/// control.advance(Duration::from_millis(10))?;
+/// reader.read().status?;
+/// reader.get(0, &mut action)?;
+/// assert!(action[0].is_finite());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Reader {
     shared: Arc<Shared>,
     receiver: Receiver<Frame>,
@@ -141,6 +159,12 @@ impl Reader {
         self.receiver.with(|frame| read_output(&shared.pipeline, packing, (frame, judgement), output, values, message))
     }
 
+    /// [`Reader::get`] into values in the caller's own order and type. Those that the port lacks stay. Real-time.
+    pub fn get_mapped<T: Element>(&mut self, output: &MappedPort, values: &mut [T]) -> Result<(), Status> {
+        let Self { shared, packing, message, judgement, .. } = self;
+        self.receiver.with(|frame| read_mapped(&shared.pipeline, packing, (frame, judgement), output, values, message))
+    }
+
     /// Takes the latest outputs as [`Reader::read`] does, and works out the row of one that applies at `time`, or
     /// now. It goes to the tensor of [`Reader::bind_row`], and no other tensor is written. Real-time.
     pub fn sample(&mut self, output: usize, time: Option<i64>, sampling: &Sampling) -> Result<Reading, Status> {
@@ -161,9 +185,16 @@ impl Reader {
 
     /// Copies out the row of an output's last [`Reader::sample`]. Real-time.
     pub fn get_row<T: Element>(&mut self, output: usize, values: &mut [T]) -> Result<(), Status> {
-        let row = find_row(&mut self.rows, &self.shared, output, &mut self.message)?;
-        require!(row.is_sampled, self.message, NotReady, "output '{}' has given no sample yet", row.port.name);
+        let row = sampled_row(&mut self.rows, &self.shared, output, &mut self.message)?;
         Sink::of_slice(values, Side::Output.target(&row.port), &mut self.message)?.store(&row.bytes);
+        Ok(())
+    }
+
+    /// [`Reader::get_row`] into values in the caller's own order and type. Real-time.
+    pub fn get_row_mapped<T: Element>(&mut self, output: &MappedPort, values: &mut [T]) -> Result<(), Status> {
+        let positions = output.fit_row(&self.shared.pipeline, values, &mut self.message)?;
+        let row = sampled_row(&mut self.rows, &self.shared, output.index(), &mut self.message)?;
+        positions.store(&row.bytes, values);
         Ok(())
     }
 
@@ -213,6 +244,23 @@ impl Reader {
         };
         reading
     }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("reading", &self.judgement.reading).finish_non_exhaustive()
+    }
+}
+
+fn sampled_row<'a>(
+    rows: &'a mut [Option<Row>],
+    shared: &Shared,
+    output: usize,
+    message: &mut Message,
+) -> Result<&'a Row, Status> {
+    let row = find_row(rows, shared, output, message)?;
+    require!(row.is_sampled, message, NotReady, "output '{}' has given no sample yet", row.port.name);
+    Ok(row)
 }
 
 fn find_row<'a>(

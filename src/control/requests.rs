@@ -16,6 +16,23 @@ use crate::telemetry::record::Kind;
 pub(super) const QUEUE_LENGTH: usize = 64;
 
 /// Something that a loop does between two ticks.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// let mut reader = control.reader()?;
+/// control.request(Request::Trip)?;
+/// assert_eq!(reader.read().status, Err(Status::Faulted));
+///
+/// control.request(Request::Clear)?;
+/// control.advance(Duration::from_millis(10))?;
+/// assert_eq!(reader.read().status, Ok(()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Request {
@@ -32,6 +49,22 @@ pub enum Request {
 }
 
 /// Names a request, to ask whether it has been carried out.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// control.advance(Duration::from_millis(20))?; // Ticks 0 and 1.
+/// let ticket = control.request(Request::Reset)?;
+/// assert_eq!(control.acknowledged(ticket), Err(Status::Timeout));
+///
+/// control.advance(Duration::from_millis(10))?;
+/// assert_eq!(control.acknowledged(ticket), Ok(2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket(pub(crate) u64);
 

@@ -11,6 +11,24 @@ use crate::instance::{Rows, nanoseconds};
 use crate::telemetry::touched;
 
 /// How to sample an output with a temporal axis. Row `k` applies at its latch time + `offset` + `k` row periods.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// // Row k of this pipeline's chunk is the position plus k, and its rows are 10 ms apart.
+/// let pipeline = Pipeline::load("tests/data/probe/plain")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 3])?;
+/// # robot.write(1, &[1f32])?;
+/// # robot.write(2, &[0i64])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().clock(Clock::Manual))?;
+/// let (mut reader, chunk, mut row) = (control.reader()?, pipeline.find_output("chunk")?, [0f32; 3]);
+/// control.advance(Duration::from_millis(15))?;
+/// reader.sample(chunk, None, &Sampling::new().interpolate(true))?;
+/// reader.get_row(chunk, &mut row)?;
+/// assert_eq!(row, [1.5; 3]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sampling {
     pub(super) offset_ns: i64,

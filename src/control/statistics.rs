@@ -5,6 +5,20 @@ use std::time::Duration;
 use crate::telemetry::{Counter, Distribution, Histogram, RecordingStatistics};
 
 /// A loop's figures since it was created.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// control.inject_compute(Duration::from_millis(15))?; // The period is 10 ms.
+/// control.advance(Duration::from_millis(40))?;
+/// let statistics = control.statistics();
+/// assert_eq!((statistics.ticks, statistics.missed_deadlines), (2, 2));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Statistics {

@@ -1,5 +1,6 @@
 //! Hands a set of inputs to a loop from another thread.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -9,7 +10,7 @@ use super::mailbox::{Receiver, Sender, mailbox};
 use crate::backend::{Input, any_accelerator};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status};
-use crate::instance::{CudaSync, Instance, Mapping, Packing, Side};
+use crate::instance::{CudaSync, Instance, MappedPort, Mapping, Packing, Side};
 use crate::telemetry::{Counter, touched};
 use crate::tensor::{Element, Source, Tensor};
 
@@ -43,6 +44,21 @@ enum Origin {
 }
 
 /// The only writer of some of a loop's inputs. Each commit replaces all of them at once, and never waits.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// let mut writer = control.writer(&[0])?;
+/// writer.write(0, &[0.1f32, 0.2, 0.3, 0.4])?;
+/// let sequence = writer.commit(Some(control.now()))?;
+///
+/// control.advance(Duration::from_millis(10))?;
+/// assert_eq!(writer.latched(), sequence);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Writer {
     shared: Arc<Shared>,
     layout: Arc<Layout>,
@@ -111,14 +127,25 @@ impl Writer {
 
     /// Sets the values that commits take for an input that is not bound, packed and in the port's order. Real-time.
     pub fn write<T: Element>(&mut self, input: usize, values: &[T]) -> Result<(), Status> {
+        let port = Side::Input.port(&self.shared.pipeline, input, &mut self.message)?;
+        let source = Source::of_slice(values, Side::Input.target(port), &mut self.message)?;
+        self.bytes_to_write(input).map(|bytes| source.load(bytes))
+    }
+
+    /// [`Writer::write`] from values in the caller's own order and type. Real-time.
+    pub fn write_mapped<T: Element>(&mut self, input: &MappedPort, values: &[T]) -> Result<(), Status> {
+        let positions = input.fit((&self.shared.pipeline, Side::Input), values, &mut self.message)?;
+        self.bytes_to_write(input.index()).map(|bytes| positions.load(values, bytes))
+    }
+
+    /// The bytes of an input that is not bound. It counts as written from now on.
+    fn bytes_to_write(&mut self, input: usize) -> Result<&mut [u8], Status> {
         let (place, port) = self.layout.find(&self.shared, input, &mut self.message)?;
         if let Origin::Bound(_) = self.origins[place] {
             return Err(self.message.fail(Status::InvalidArgument, format_args!("input '{}' is bound", port.name)));
         }
-        let source = Source::of_slice(values, Side::Input.target(port), &mut self.message)?;
-        source.load(&mut self.written[self.layout.packing.range(place)]);
         self.origins[place] = Origin::Written;
-        Ok(())
+        Ok(&mut self.written[self.layout.packing.range(place)])
     }
 
     /// [`Writer::write`] from the bytes of an input that is its own.
@@ -192,6 +219,15 @@ impl Writer {
     /// The sequence number of the last set that the loop has taken, or 0. Real-time.
     pub fn latched(&self) -> u64 {
         self.layout.latched.get()
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("inputs", &self.layout.inputs)
+            .field("sequence", &self.sequence)
+            .finish_non_exhaustive()
     }
 }
 

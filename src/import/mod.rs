@@ -18,6 +18,13 @@ use crate::graph::{Graph, Signature, State, Value};
 use crate::tensor::DType;
 
 /// What runs a pipeline's models.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = LoadOptions::new().engine(Engine::Native).load("tests/data/quadruped")?;
+/// assert!(pipeline.is_real_time());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Engine {

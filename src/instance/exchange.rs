@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::bindings::{BindingSet, Bindings};
 use super::ports::{Side, ensure_fed};
-use super::{Access, CudaSync, Instance, Mapping, Operation};
+use super::{Access, CudaSync, Instance, MappedPort, Mapping, Operation};
 use crate::backend::{Output, StreamOrder};
 use crate::error::{Message, Result, Status, bail, require};
 use crate::telemetry::RETIRED_TENSORS;
@@ -118,6 +118,13 @@ impl Instance {
         Ok(())
     }
 
+    /// [`Instance::write`] from values in the caller's own order and type. Real-time.
+    pub fn write_mapped<T: Element>(&mut self, input: &MappedPort, values: &[T]) -> Result<(), Status> {
+        let positions = input.fit((&self.pipeline, Side::Input), values, &mut self.message)?;
+        positions.load(values, self.executor.write(input.index()));
+        Ok(())
+    }
+
     /// [`Instance::write`] from any tensor. With `convert`, its type may differ from the port's. Real-time.
     pub fn write_tensor(&mut self, input: usize, tensor: &Tensor<'_>, convert: bool) -> Result<(), Status> {
         if self.involves_gpu(tensor, Default::default()) {
@@ -133,7 +140,12 @@ impl Instance {
 
     /// [`Instance::write`] from the port's own bytes.
     pub(crate) fn write_bytes(&mut self, input: usize, bytes: &[u8]) {
-        self.executor.write(input).copy_from_slice(bytes);
+        self.bytes_to_write(input).copy_from_slice(bytes);
+    }
+
+    /// An input's own bytes. It counts as written from now on.
+    pub(crate) fn bytes_to_write(&mut self, input: usize) -> &mut [u8] {
+        self.executor.write(input)
     }
 
     /// Copies an output's values out, as they last left: new, held or safe. Real-time.
@@ -141,6 +153,13 @@ impl Instance {
         let port = Side::Output.port(&self.pipeline, output, &mut self.message)?;
         let sink = Sink::of_slice(values, Side::Output.target(port), &mut self.message)?;
         self.read_into(output, &sink)
+    }
+
+    /// [`Instance::read`] into values in the caller's own order and type. Those that the port lacks stay. Real-time.
+    pub fn read_mapped<T: Element>(&mut self, output: &MappedPort, values: &mut [T]) -> Result<(), Status> {
+        let positions = output.fit((&self.pipeline, Side::Output), values, &mut self.message)?;
+        positions.store(self.fetch_output(output.index())?, values);
+        Ok(())
     }
 
     /// [`Instance::read`] into any tensor. With `convert`, its type may differ from the port's. Real-time.
@@ -168,10 +187,14 @@ impl Instance {
     }
 
     pub(super) fn read_into(&mut self, output: usize, sink: &Sink<'_>) -> Result<(), Status> {
+        self.fetch_output(output).map(|bytes| sink.store(bytes))
+    }
+
+    #[inline]
+    fn fetch_output(&mut self, output: usize) -> Result<&[u8], Status> {
         self.fetch_outputs()?;
         self.require_output(output)?;
-        sink.store(&self.state.outputs[self.output_packing.range(output)]);
-        Ok(())
+        Ok(&self.state.outputs[self.output_packing.range(output)])
     }
 
     /// Submits a tick on binding set `set`. Success means only that it was accepted: [`Instance::wait`] has the result.

@@ -8,6 +8,15 @@ use crate::error::Status;
 use crate::pipeline::Pipeline;
 
 /// What stopped a tick. Snapshots and recordings store these numbers.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// robot.trip();
+/// assert_eq!(robot.fault().map(|fault| fault.cause), Some(Cause::Tripped));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[repr(i32)]
@@ -71,6 +80,19 @@ impl Cause {
 }
 
 /// A latched fault. It stands until it is cleared, or the instance is reset.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// robot.set_guards(Guards::new(&pipeline).non_finite_input(0, Action::Latch)?)?;
+/// robot.write(0, &[0.0, 0.0, f32::NAN, 0.0])?;
+/// assert!(robot.step().is_err());
+///
+/// let fault = robot.fault().unwrap();
+/// assert_eq!((fault.cause, fault.port, fault.element), (Cause::NonFiniteInput, Some(0), Some(2)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Fault {

@@ -9,11 +9,22 @@ use crate::error::{Context, Message, Result, bail, ensure};
 use crate::pipeline::Pipeline;
 use crate::tensor::{Order, Sink, Source, Tensor};
 
-/// How a bound tensor differs from its port. By default it does not.
+/// How the caller's data differs from its port. By default it does not.
+///
+/// It serves a bound tensor, or makes a [`MappedPort`](crate::MappedPort) for slices.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/probe/plain")?;
+/// let joints = Mapping::new().names(["head", "ankle", "knee", "hip"]);
+/// let target = &pipeline.outputs()[pipeline.find_output("target")?];
+/// assert_eq!(joints.driven(target)?, [false, true, true, true]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
     names: Option<Vec<String>>,
-    convert: bool,
+    pub(super) convert: bool,
 }
 
 impl Mapping {
@@ -43,7 +54,7 @@ impl Mapping {
         Ok(driven)
     }
 
-    fn orders(&self, side: Side, port: &Port) -> Result<Vec<Order>> {
+    pub(super) fn orders(&self, side: Side, port: &Port) -> Result<Vec<Order>> {
         let orders = self.names.as_ref().map_or(Ok(Vec::new()), |names| orders(port, names));
         orders.at(format_args!("{} '{}'", side.name(), port.name))
     }

@@ -13,6 +13,7 @@ mod fault;
 mod guards;
 mod interlock;
 mod interventions;
+mod mapped;
 mod mapping;
 mod modes;
 mod operations;
@@ -28,6 +29,7 @@ mod snapshot;
 mod state;
 mod tick;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -39,6 +41,7 @@ pub use self::fault::{Cause, Fault};
 pub use self::guards::{Action, Guards, Values};
 pub(crate) use self::guards::{ActiveGuards, Guard, nanoseconds};
 pub(crate) use self::interlock::{Event, Interlock};
+pub use self::mapped::MappedPort;
 pub use self::mapping::Mapping;
 use self::operations::Operations;
 pub use self::operations::{CudaSync, Operation};
@@ -58,6 +61,17 @@ use crate::telemetry::{Collector, Events};
 /// Calls that are marked real-time neither allocate, lock nor enter the kernel, even when they fail. They return a
 /// bare [`Status`], and leave the explanation in [`Instance::message`]. Where a GPU is involved they call its driver,
 /// which promises none of that. Dropping an instance waits for its work there.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/tiny")?;
+/// let (mut robot, mut action) = (Instance::new(&pipeline)?, [f32::NAN]);
+/// robot.write(0, &[0.1f32, 0.2, 0.3, 0.4])?;
+/// robot.step()?;
+/// robot.read(0, &mut action)?;
+/// assert!(action[0].is_finite());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Instance {
     pipeline: Pipeline,
     executor: Executor,
@@ -162,6 +176,15 @@ impl Instance {
         self.synchronize(Access::Read);
         self.give_safe_values_if_faulted();
         self.require_device()
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instance")
+            .field("ticks", &self.state.ticks)
+            .field("last_result", &self.last_result)
+            .finish_non_exhaustive()
     }
 }
 

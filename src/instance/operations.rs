@@ -9,6 +9,17 @@ use crate::error::{Message, Status, require};
 pub(super) const KEPT: usize = 64;
 
 /// Names submitted work, until 64 later operations have replaced it.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// robot.write(0, &[f32::NAN; 4])?;
+/// let tick: Operation = robot.submit(0, CudaSync::NONE, CudaSync::NONE)?; // It is accepted...
+/// assert_eq!(robot.wait(tick, Duration::MAX), Err(Status::NonFinite)); // ...and then fails.
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operation(pub(crate) u64);
 
@@ -16,6 +27,18 @@ pub struct Operation(pub(crate) u64);
 ///
 /// Going in, it says what must finish before Spinal touches the data. Coming out, the stream is made to wait for the
 /// results, and the event is recorded after them.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// // Data in host memory has no stream or event to wait for.
+/// let tick = robot.submit(0, CudaSync::NONE, CudaSync::NONE)?;
+/// assert_eq!(robot.wait(tick, Duration::MAX), Ok(()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CudaSync(pub(crate) StreamOrder);
 

@@ -1,5 +1,6 @@
 //! Where a tick's time goes.
 
+use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -20,6 +21,19 @@ use crate::threads::Thread;
 const TIMELINE_STEPS: usize = 100_000;
 
 /// One step's part of a tick.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let mut profile = Profile::new(&pipeline);
+/// robot.profile(&mut profile)?;
+/// let slowest = &profile.steps()[0];
+/// assert_eq!(slowest.node, "policy");
+/// assert!(slowest.share <= 1.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StepProfile {
@@ -36,6 +50,19 @@ pub struct StepProfile {
 }
 
 /// The times of a pipeline's steps, gathered by [`Instance::profile`]. Ordinary ticks take no notice of it.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// let mut profile = Profile::new(&pipeline);
+/// for _ in 0..10 {
+///     robot.profile(&mut profile)?;
+/// }
+/// assert_eq!(profile.ticks(), 10);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Profile {
     pipeline: Pipeline,
     ticks: u64,
@@ -110,6 +137,12 @@ impl Profile {
         Thread::spawn("spinal-profile", || std::fs::write(target, text))?
             .join()?
             .map_err(|cause| error!(Io, "{}: cannot write the timeline: {cause}", path.as_ref().display()))
+    }
+}
+
+impl fmt::Debug for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Profile").field("ticks", &self.ticks).finish_non_exhaustive()
     }
 }
 

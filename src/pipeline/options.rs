@@ -16,6 +16,13 @@ use crate::robot::NamedGuards;
 use crate::stack::on_large_stack;
 
 /// Where a pipeline computes.
+///
+/// ```
+/// # use spinal::*;
+/// assert!(LoadOptions::new().device(Device::Cpu).load("tests/data/tiny")?.is_real_time());
+/// assert_eq!(Device::Cuda(1).to_string(), "cuda:1");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
@@ -36,6 +43,14 @@ impl fmt::Display for Device {
 }
 
 /// Options for loading a [`Pipeline`].
+///
+/// ```
+/// # use spinal::*;
+/// // A bare model, whose state no description wires.
+/// let pipeline = LoadOptions::new().feedback("next_state", "state").load("tests/data/probe/plain/probe.onnx")?;
+/// assert!(pipeline.find_input("position").is_ok() && pipeline.find_input("state").is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadOptions {

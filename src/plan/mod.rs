@@ -23,6 +23,13 @@ use crate::warp::{OperationKind, Segment};
 const FEWEST_NARROWED_WEIGHTS: usize = 2048;
 
 /// How a pipeline keeps the weights that its files hold as float32. Narrower ones stay as they are.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = LoadOptions::new().weights(WeightType::Int16).load("tests/data/quadruped")?;
+/// assert!(pipeline.verify(None, Tolerance::default())?.passed());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WeightType {

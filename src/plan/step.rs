@@ -190,6 +190,14 @@ pub(crate) struct StepLabel {
 }
 
 /// The kind of work that a step does.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/warp_robot")?;
+/// let steps = Profile::new(&pipeline).steps();
+/// assert!(steps.iter().any(|step| step.kind == StepKind::Kernel && step.name.contains("scale_and_clip")));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StepKind {

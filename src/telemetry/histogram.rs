@@ -28,6 +28,20 @@ impl Counter {
 }
 
 /// How a time was distributed. The percentiles are rounded up, by 1.6% at most.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # robot.write(0, &[0f32; 4])?;
+/// # let control = Loop::new(robot, &LoopOptions::new().period(Duration::from_millis(10)).clock(Clock::Manual))?;
+/// control.inject_compute(Duration::from_millis(2))?;
+/// control.advance(Duration::from_millis(100))?;
+/// let compute = control.statistics().compute;
+/// assert_eq!((compute.count, compute.max), (10, Duration::from_millis(2)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[allow(missing_docs)]

@@ -16,6 +16,11 @@ mod sealed {
 }
 
 /// A Rust type that tensors can hold.
+///
+/// ```
+/// # use spinal::*;
+/// assert_eq!(<f64 as Element>::DTYPE, DType::F64);
+/// ```
 pub trait Element: sealed::Sealed + Copy {
     /// Its element type.
     const DTYPE: DType;
@@ -54,6 +59,18 @@ impl std::fmt::Display for Memory {
 }
 
 /// The caller's data, with its type, shape and strides. Only the data is borrowed.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// let (observation, mut action) = ([0.1f64, 0.2, 0.3, 0.4], [f64::NAN]);
+/// robot.write_tensor(0, &Tensor::new(&observation, &[1, 4])?, true)?; // `true` converts to the port's float32.
+/// robot.step()?;
+/// robot.read_tensor(0, &mut Tensor::new_mut(&mut action, &[1])?, true)?;
+/// assert!(action[0].is_finite());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Tensor<'a> {
     pub(super) data: *mut u8,

@@ -6,6 +6,11 @@ use std::ptr::NonNull;
 use super::DType;
 
 /// Where a tensor's data lives.
+///
+/// ```
+/// # use spinal::dlpack::*;
+/// assert_eq!(DLDevice::CPU, DLDevice { device_type: 1, device_id: 0 });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct DLDevice {
@@ -16,6 +21,12 @@ pub struct DLDevice {
 }
 
 /// The type of a tensor's elements.
+///
+/// ```
+/// # use spinal::dlpack::*;
+/// # use spinal::*;
+/// assert_eq!(DLDataType::from(DType::F32), DLDataType { code: 2, bits: 32, lanes: 1 });
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct DLDataType {
@@ -28,6 +39,27 @@ pub struct DLDataType {
 }
 
 /// A descriptor of borrowed data.
+///
+/// ```
+/// # use spinal::dlpack::*;
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// let (mut values, mut shape, mut strides) = ([0f32; 8], [4], [2]); // Every second value.
+/// let dl_tensor = DLTensor {
+///     data: values.as_mut_ptr().cast(),
+///     device: DLDevice::CPU,
+///     ndim: 1,
+///     dtype: DType::F32.into(),
+///     shape: shape.as_mut_ptr(),
+///     strides: strides.as_mut_ptr(),
+///     byte_offset: 0,
+/// };
+/// // SAFETY: the three arrays outlive the tensor, and `values` holds all that it reaches.
+/// let tensor = unsafe { Tensor::from_dlpack(&dl_tensor) }?;
+/// assert_eq!(robot.write_tensor(0, &tensor, false), Ok(()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 #[allow(missing_docs)]
@@ -43,6 +75,13 @@ pub struct DLTensor {
 }
 
 /// The version of DLPack that a managed tensor follows.
+///
+/// ```
+/// # use std::mem::offset_of;
+/// # use spinal::dlpack::*;
+/// // The version comes first, so that any consumer can read it.
+/// assert_eq!((offset_of!(DLManagedTensorVersioned, version), size_of::<DLPackVersion>()), (0, 8));
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 #[allow(missing_docs)]
@@ -52,6 +91,36 @@ pub struct DLPackVersion {
 }
 
 /// A tensor together with the means to free it.
+///
+/// ```
+/// # use std::sync::atomic::{AtomicBool, Ordering};
+/// # use spinal::dlpack::*;
+/// # use spinal::*;
+/// static IS_FREED: AtomicBool = AtomicBool::new(false);
+/// extern "C" fn deleter(_: *mut DLManagedTensorVersioned) {
+///     IS_FREED.store(true, Ordering::Relaxed);
+/// }
+///
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// # let (mut values, mut shape, mut strides) = ([0f32; 8], [4], [2]); // Every second value.
+/// # let dl_tensor = DLTensor {
+/// #     data: values.as_mut_ptr().cast(),
+/// #     device: DLDevice::CPU,
+/// #     ndim: 1,
+/// #     dtype: DType::F32.into(),
+/// #     shape: shape.as_mut_ptr(),
+/// #     strides: strides.as_mut_ptr(),
+/// #     byte_offset: 0,
+/// # };
+/// let (version, manager_ctx) = (DLPackVersion { major: 1, minor: 0 }, std::ptr::null_mut());
+/// let mut managed = DLManagedTensorVersioned { version, manager_ctx, deleter: Some(deleter), flags: 0, dl_tensor };
+/// // SAFETY: the tensor and its data stay as they are until its deleter has run.
+/// unsafe { robot.give(0, (&mut managed).into(), false, CudaSync::NONE) }?;
+/// robot.collect();
+/// assert!(IS_FREED.load(Ordering::Relaxed));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[repr(C)]
 #[allow(missing_docs)]

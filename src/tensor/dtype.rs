@@ -3,6 +3,11 @@
 use std::fmt;
 
 /// The type of a tensor's elements.
+///
+/// ```
+/// # use spinal::*;
+/// assert_eq!((DType::F16.name(), DType::F16.size(), DType::F16.is_float()), ("float16", 2, true));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs)]

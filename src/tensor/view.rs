@@ -291,7 +291,7 @@ fn for_each_row(axes: &[(usize, isize)], offset: isize, row: &mut impl FnMut(isi
     }
 }
 
-fn row_copier(from: DType, to: DType) -> CopyRow {
+pub(super) fn row_copier(from: DType, to: DType) -> CopyRow {
     unsafe fn copy<A: Scalar, B: Scalar>(from: *const u8, from_step: isize, to: *mut u8, to_step: isize, count: usize) {
         for index in 0..count as isize {
             // SAFETY: the caller promises `count` elements on each side.

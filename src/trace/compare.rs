@@ -10,6 +10,14 @@ use crate::tensor::{DType, Scalar, with_scalar};
 ///
 /// Both numbers default to 1e-4; to 2e-3 for an output that is computed in float16, to 2e-2 in bfloat16, and
 /// to 5e-3 with [`WeightType::Int16`](crate::WeightType::Int16).
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/tiny")?;
+/// let within_a_thousandth = Tolerance { rtol: Some(0.0), atol: Some(1e-3) };
+/// assert!(pipeline.verify(None, within_a_thousandth)?.passed());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tolerance {
     /// The relative tolerance.
@@ -45,6 +53,16 @@ impl Tolerance {
 }
 
 /// The first value that differed.
+///
+/// ```
+/// # use spinal::*;
+/// // Rounded weights do not give the trace exactly.
+/// let pipeline = LoadOptions::new().weights(WeightType::Int16).load("tests/data/quadruped")?;
+/// let report = pipeline.verify(None, Tolerance { rtol: Some(0.0), atol: Some(0.0) })?;
+/// let mismatch = report.mismatch.unwrap();
+/// assert_eq!((mismatch.tick, mismatch.port.as_str()), (0, "policy/joint_targets"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Mismatch {
@@ -68,6 +86,14 @@ impl fmt::Display for Mismatch {
 }
 
 /// The outcome of a replay.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/quadruped")?;
+/// let report = pipeline.verify(None, Tolerance::default())?; // It replays the trace beside the pipeline.
+/// assert!(report.passed() && report.ticks > 0 && report.max_error < 1e-4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Verification {

@@ -1,6 +1,7 @@
 //! Reads a trace: a safetensors file with one tensor for each external port, and a leading axis of ticks.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,18 @@ use crate::tensor::DType;
 const VERSION_KEY: &str = "spinal_trace_version";
 
 /// A pipeline's inputs at successive ticks, and the outputs that they should give.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// let trace = Trace::load(&pipeline, "tests/data/tiny/trace.safetensors")?;
+/// for tick in 0..trace.ticks() {
+///     trace.feed(tick, &mut robot)?;
+///     assert_eq!(robot.step(), Ok(()));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Trace {
     path: PathBuf,
     bytes: Vec<u8>,
@@ -130,6 +143,12 @@ impl Trace {
     fn row(&self, range: &Range<usize>, tick: usize) -> &[u8] {
         let size = range.len() / self.ticks;
         &self.bytes[range.start + tick % self.ticks * size..][..size]
+    }
+}
+
+impl fmt::Debug for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trace").field("path", &self.path).field("ticks", &self.ticks).finish_non_exhaustive()
     }
 }
 

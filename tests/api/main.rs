@@ -11,6 +11,7 @@ mod control;
 mod guards;
 mod inputs;
 mod instance;
+mod mapped;
 #[path = "../model/mod.rs"]
 mod model;
 mod probe;

@@ -5,6 +5,7 @@ mod section;
 mod settings;
 mod values;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -23,6 +24,20 @@ use crate::float_mode::StandardMode;
 use crate::pipeline::Pipeline;
 
 /// What a guard does about a breach.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// let (lowest, highest) = (Values::All(5.0), Values::All(6.0));
+/// robot.set_guards(Guards::new(&pipeline).limits(0, lowest, highest, Action::Skip)?)?;
+/// robot.write(0, &[0f32; 4])?;
+/// assert_eq!(robot.step(), Err(Status::OutOfBounds));
+///
+/// robot.set_guards(Guards::new(&pipeline).limits(0, lowest, highest, Action::Clamp)?)?;
+/// assert_eq!(robot.step(), Ok(()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -41,6 +56,22 @@ pub enum Action {
 ///
 /// New settings skip a tick whose inputs, outputs or feedback are not finite, and guard nothing else.
 /// Ages and deadlines are judged only in a loop.
+///
+/// ```
+/// # use spinal::*;
+/// # let pipeline = Pipeline::load("tests/data/tiny")?;
+/// # let mut robot = Instance::new(&pipeline)?;
+/// let mut guards = Guards::new(&pipeline);
+/// guards.limits(0, Values::All(-1.0), Values::All(1.0), Action::Clamp)?;
+/// guards.safe_values(0, Some(Values::All(0.0)))?;
+/// robot.set_guards(&guards)?;
+///
+/// let mut action = [f32::NAN];
+/// robot.trip();
+/// robot.read(0, &mut action)?;
+/// assert_eq!(action, [0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Guards {
     pipeline: Pipeline,
@@ -263,5 +294,11 @@ impl Guards {
         ensure_same_ports(pipeline, &self.pipeline).at("the guards were made for a pipeline with other ports")?;
         let settings = Settings { period_ns: self.settings.period_ns.or(period_ns), ..self.settings.clone() };
         Ok(ActiveGuards::new(settings, pipeline))
+    }
+}
+
+impl fmt::Debug for Guards {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guards").field("settings", &self.settings).finish_non_exhaustive()
     }
 }

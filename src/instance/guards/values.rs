@@ -7,6 +7,20 @@ use crate::instance::mapping::orders;
 use crate::instance::ports::{Rows, element_label};
 
 /// Numbers for the elements of a port.
+///
+/// ```
+/// # use spinal::*;
+/// let pipeline = Pipeline::load("tests/data/probe/plain")?; // Output 0 has a hip, a knee and an ankle.
+/// let mut robot = Instance::new(&pipeline)?;
+/// let pose = Values::Named(&["ankle", "knee", "hip"], &[0.25, 0.5, -1.0]);
+/// robot.set_guards(Guards::new(&pipeline).safe_values(0, Some(pose))?)?;
+///
+/// let mut targets = [0f32; 3];
+/// robot.trip();
+/// robot.read(0, &mut targets)?;
+/// assert_eq!(targets, [-1.0, 0.5, 0.25]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Values<'a> {
