@@ -7,13 +7,15 @@ install(FILES include/spinal.h include/spinal.hpp TYPE INCLUDE)
 install(PROGRAMS "${cargo_command}" TYPE BIN)
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/spinal")
 install(DIRECTORY docs/ DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/spinal")
-# The sources that users build against the install. The examples' own CMakeLists.txt is for a checkout.
-install(DIRECTORY examples-c ros2 ros2_control DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal"
-        REGEX "examples-c/CMakeLists\\.txt$" EXCLUDE)
-# The pipelines that the examples run. The crate leaves them out.
-install(DIRECTORY tests/data/quadruped tests/data/tiny tests/data/warp_robot
-        DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal/tests/data" OPTIONAL)
-install(FILES tests/data/robot.yaml DESTINATION "${CMAKE_INSTALL_DATADIR}/spinal/tests/data" OPTIONAL)
+# The sources that users build against the install, and the pipelines that the manual names, at the same paths as in a
+# checkout. The crate leaves out the optional ones.
+set(shared_folder "${CMAKE_INSTALL_DATADIR}/spinal")
+install(DIRECTORY examples-c ros2 ros2_control DESTINATION "${shared_folder}")
+install(DIRECTORY examples-python DESTINATION "${shared_folder}" OPTIONAL PATTERN __pycache__ EXCLUDE)
+foreach(pipeline deployments/unitree quadruped tiny warp_robot)
+    install(DIRECTORY tests/data/${pipeline}/ DESTINATION "${shared_folder}/tests/data/${pipeline}" OPTIONAL)
+endforeach()
+install(FILES tests/data/robot.yaml DESTINATION "${shared_folder}/tests/data" OPTIONAL)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/spinal")
 install(EXPORT spinal NAMESPACE spinal:: FILE spinal-config.cmake DESTINATION "${package_folder}")

@@ -1,24 +1,29 @@
 # Builds each example twice: NAME against the shared library, and NAME_static against the static one.
 #
-#     cargo build --release
+#     cargo build --release    # not in an install
 #     cmake -S examples-c -B build && cmake --build build
 cmake_minimum_required(VERSION 3.16)
 project(spinal_examples LANGUAGES C)
 
-set(SPINAL_LIBRARY_DIR "${CMAKE_CURRENT_SOURCE_DIR}/../target/release" CACHE PATH "Where cargo put libspinal")
-if(NOT EXISTS "${SPINAL_LIBRARY_DIR}/libspinal.so")
-  message(FATAL_ERROR "There is no libspinal.so in ${SPINAL_LIBRARY_DIR}. Run `cargo build --release` first.")
-endif()
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/../Cargo.toml")
+  set(SPINAL_LIBRARY_DIR "${CMAKE_CURRENT_SOURCE_DIR}/../target/release" CACHE PATH "Where cargo put libspinal")
+  if(NOT EXISTS "${SPINAL_LIBRARY_DIR}/libspinal.so")
+    message(FATAL_ERROR "There is no libspinal.so in ${SPINAL_LIBRARY_DIR}. Run `cargo build --release` first.")
+  endif()
 
-add_library(spinal::spinal SHARED IMPORTED)
-set_target_properties(spinal::spinal PROPERTIES IMPORTED_LOCATION "${SPINAL_LIBRARY_DIR}/libspinal.so" IMPORTED_NO_SONAME ON)
-add_library(spinal::static STATIC IMPORTED)
-set_target_properties(spinal::static PROPERTIES IMPORTED_LOCATION "${SPINAL_LIBRARY_DIR}/libspinal.a")
-target_link_libraries(spinal::static INTERFACE pthread dl m)
-target_link_options(spinal::static INTERFACE -Wl,--gc-sections)
-foreach(library spinal::spinal spinal::static)
-  target_include_directories(${library} INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}/../include")
-endforeach()
+  add_library(spinal::spinal SHARED IMPORTED)
+  set_target_properties(spinal::spinal PROPERTIES IMPORTED_LOCATION "${SPINAL_LIBRARY_DIR}/libspinal.so" IMPORTED_NO_SONAME ON)
+  add_library(spinal::static STATIC IMPORTED)
+  set_target_properties(spinal::static PROPERTIES IMPORTED_LOCATION "${SPINAL_LIBRARY_DIR}/libspinal.a")
+  target_link_libraries(spinal::static INTERFACE pthread dl m)
+  target_link_options(spinal::static INTERFACE -Wl,--gc-sections)
+  foreach(library spinal::spinal spinal::static)
+    target_include_directories(${library} INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}/../include")
+  endforeach()
+else()
+  # This is PREFIX/share/spinal/examples-c.
+  find_package(spinal REQUIRED HINTS "${CMAKE_CURRENT_SOURCE_DIR}/../../..")
+endif()
 
 set(CMAKE_C_STANDARD 99)
 add_compile_options(-Wall -Wextra -Werror)

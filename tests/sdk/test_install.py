@@ -1,5 +1,6 @@
 """Programs outside the checkout, built against an install that has been moved."""
 
+import re
 import shutil
 
 import pytest
@@ -61,6 +62,27 @@ def test_the_shortest_example_runs_from_the_install(prefix, tmp_path):
     shared = prefix / "share/spinal"
     run("cc", shared / "examples-c/minimal.c", *pkg_config(prefix, "spinal-static"), cwd=tmp_path)
     assert run(tmp_path / "a.out", cwd=shared).startswith("action: ")
+
+
+def test_the_examples_build_from_the_install(prefix, tmp_path):
+    shared = prefix / "share/spinal"
+    run("cmake", "-S", shared / "examples-c", "-B", tmp_path)
+    run("cmake", "--build", tmp_path, "--target", "robot")
+    assert "FL_hip: kp " in run(tmp_path / "robot", "tests/data/robot.yaml", 40, cwd=shared)
+
+
+def test_the_install_holds_every_example_that_the_manual_names(prefix):
+    shared = prefix / "share/spinal"
+    # The page on testing is about a checkout.
+    pages = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if page.name != "testing.md"]
+    pattern = r"\b(?:tests/data|examples-\w+)/[\w./-]*\w"
+    paths = {path for page in pages for path in re.findall(pattern, page.read_text())}
+    assert "tests/data/robot.yaml" in paths
+    assert [path for path in paths if not (shared / path).exists()] == []
+    # A robot's file or a config names further files.
+    for path in paths:
+        if path.startswith("tests/data") and not path.endswith(".safetensors"):
+            run(prefix / "bin/spinal", "inspect", path, cwd=shared)
 
 
 def test_the_manuals_cpp_example_runs(prefix, tmp_path):
