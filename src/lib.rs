@@ -63,6 +63,10 @@ mod threads;
 mod trace;
 mod warp;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+mod manual {}
+
 pub use bundle::{Axis, Port, Role};
 pub use control::{
     Callbacks, Clock, Inputs, Loop, LoopOptions, Outputs, Reader, Reading, Request, Sampling, Statistics, Ticket,
