@@ -213,7 +213,7 @@ pub(super) fn read_mapped<T: Element>(
     output_bytes(packing, judged, output.index(), message).map(|bytes| positions.store(bytes, values))
 }
 
-fn output_bytes<'a>(
+pub(super) fn output_bytes<'a>(
     packing: &Packing,
     (frame, judgement): (&'a Frame, &Judgement),
     output: usize,

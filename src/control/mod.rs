@@ -108,8 +108,8 @@ impl Loop {
         Self::from_place(&mut Some(instance), options, Box::new(callbacks))
     }
 
-    /// It takes the instance only on success.
-    pub(crate) fn from_place(
+    /// [`Loop::with_callbacks`], which leaves the instance with the caller if it fails.
+    pub fn from_place(
         place: &mut Option<Instance>,
         options: &LoopOptions,
         callbacks: Box<dyn Callbacks>,

@@ -6,14 +6,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Shared;
-use super::callbacks::{read_mapped, read_output};
+use super::callbacks::{output_bytes, read_mapped, read_output};
 use super::frame::{Frame, Judgement, Notice, Reading};
 use super::mailbox::{Receiver, Sender, mailbox};
 use super::sampling::{Row, Sampling};
 use crate::backend::{DeviceError, Output};
 use crate::error::{Message, Result, Status, require};
 use crate::instance::{MappedPort, Mapping, Packing, Side};
-use crate::tensor::{Element, Sink, Tensor};
+use crate::tensor::{Element, Memory, Sink, Tensor};
 
 /// One thread's view of a loop's outputs. Reading never waits, and never delays the loop or another reader.
 ///
@@ -163,6 +163,15 @@ impl Reader {
     pub fn get_mapped<T: Element>(&mut self, output: &MappedPort, values: &mut [T]) -> Result<(), Status> {
         let Self { shared, packing, message, judgement, .. } = self;
         self.receiver.with(|frame| read_mapped(&shared.pipeline, packing, (frame, judgement), output, values, message))
+    }
+
+    /// [`Reader::get`] into any tensor in host memory. With `convert`, its type may differ from the port's. Real-time.
+    pub fn get_tensor(&mut self, output: usize, tensor: &mut Tensor<'_>, convert: bool) -> Result<(), Status> {
+        let Self { shared, packing, message, judgement, .. } = self;
+        let port = Side::Output.port(&shared.pipeline, output, message)?;
+        require!(tensor.memory() == Memory::Host, message, TensorMismatch, "the tensor is not the host's; bind it");
+        let sink = Sink::new(tensor, Side::Output.target(port), convert, message)?;
+        self.receiver.with(|frame| output_bytes(packing, (frame, judgement), output, message).map(|it| sink.store(it)))
     }
 
     /// Takes the latest outputs as [`Reader::read`] does, and works out the row of one that applies at `time`, or

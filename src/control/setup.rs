@@ -159,7 +159,7 @@ impl Loop {
     }
 
     /// [`Loop::swap`], which leaves the instance with the caller if it fails.
-    pub(crate) fn swap_from(&self, place: &mut Option<Instance>) -> Result<Ticket> {
+    pub fn swap_from(&self, place: &mut Option<Instance>) -> Result<Ticket> {
         let Some(instance) = place.as_ref() else { bail!(InvalidArgument, "there is no instance to swap in") };
         ensure_same_ports(self.pipeline(), instance.pipeline()).at("the instance's ports are not the loop's")?;
         ensure!(

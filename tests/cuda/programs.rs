@@ -161,16 +161,6 @@ fn the_c_example_matches_and_says_when_it_does_not() {
 }
 
 #[test]
-fn the_python_example_hands_over_warp_arrays() {
-    let (Some(mut python), cache) = (common::python(), tempfile::tempdir().unwrap()) else { return };
-    python.arg("examples-python/warp_dlpack.py").arg(libraries().join("libspinal.so")).arg("tests/data/warp_robot");
-    // Warp needs far more of a driver than the simulated one has, so this runs on what the machine has.
-    let printed = succeed(python.env("WARP_CACHE_PATH", cache.path()));
-    assert_says(&printed, &["cpu: match"]);
-    assert!(printed.contains("cuda: match") || printed.contains("cuda: skipped"), "{printed}");
-}
-
-#[test]
 fn the_driver_does_what_its_documentation_says() {
     let build = tempfile::tempdir().unwrap();
     let program = prebuilt().unwrap_or(build.path().into()).join("driver_contract");

@@ -1,9 +1,8 @@
-"""Spinal beside PyTorch on a GPU: with_torch.py time|exchange FOLDER, where FOLDER has `spinal` and `libspinal.so`.
+"""Spinal beside PyTorch on a GPU: with_torch.py time|exchange FOLDER, where FOLDER has the command `spinal`.
 
 Without a GPU it goes through the same steps on the CPU, which checks only this script.
 """
 
-import ctypes
 import json
 import statistics
 import subprocess
@@ -12,17 +11,16 @@ import tempfile
 import threading
 import time
 from contextlib import nullcontext
-from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p, py_object
 from itertools import pairwise
 from pathlib import Path
 
+import spinal
 import torch
 from torch import nn
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 TICKS = 1000 if HAS_GPU else 3
-SPINAL_CUDA_STREAM = 1
 
 
 def perceptron(*widths):
@@ -92,28 +90,12 @@ def time_both(programs, folder):
         print(f"{name} on {DEVICE}: Spinal {ours:.1f} µs, PyTorch {1e6 * statistics.median(seconds):.1f} µs")
 
 
-class LoadOptions(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("batch", c_size_t), ("engine", c_int32), ("device", c_int32))
-
-
-class CudaSync(ctypes.Structure):
-    _fields_ = (("flags", c_uint64), ("stream", c_void_p), ("event", c_void_p))
-
-
-def descriptor(capsule):
-    pointer = ctypes.pythonapi.PyCapsule_GetPointer
-    pointer.restype, pointer.argtypes = c_void_p, [py_object, c_char_p]
-    return c_void_p(pointer(capsule, b"dltensor"))
-
-
-def exchange(programs, folder):
+def exchange(_programs, folder):
     """Loads, binds and ticks while another thread is in the middle of a capture, which must survive."""
     network, x, path = export("a walking policy", folder)
     wanted, count = network(x), torch.zeros(1, device=DEVICE)
     got, graph = torch.zeros_like(wanted), torch.cuda.CUDAGraph() if HAS_GPU else None
-    capsules = [torch.utils.dlpack.to_dlpack(tensor) for tensor in (x, got)]
     stream = torch.cuda.Stream() if HAS_GPU else None
-    order = CudaSync(SPINAL_CUDA_STREAM, stream.cuda_stream) if HAS_GPU else CudaSync()
     synchronize()
     has_begun, may_end = threading.Event(), threading.Event()
 
@@ -123,22 +105,15 @@ def exchange(programs, folder):
             has_begun.set()
             may_end.wait()
 
-    spinal, pipeline, instance, tick = ctypes.CDLL(str(programs / "libspinal.so")), c_void_p(), c_void_p(), c_uint64()
-    spinal.spinal_last_error.restype = spinal.spinal_instance_last_error.restype = c_char_p
-
-    def check(status):
-        assert status == 0, (spinal.spinal_last_error(), instance and spinal.spinal_instance_last_error(instance))
-
     (thread := threading.Thread(target=capture, daemon=True)).start()
     assert has_begun.wait(10)
-    options = LoadOptions(size=ctypes.sizeof(LoadOptions), device=int(HAS_GPU))
-    check(spinal.spinal_pipeline_load(bytes(path), byref(options), byref(pipeline)))
-    check(spinal.spinal_instance_create(pipeline, byref(instance)))
-    check(spinal.spinal_instance_bind_input(instance, c_uint32(0), c_size_t(0), descriptor(capsules[0]), None))
-    check(spinal.spinal_instance_bind_output(instance, c_uint32(0), c_size_t(0), descriptor(capsules[1]), None))
+    instance = spinal.Instance(spinal.Pipeline(path, device=DEVICE))
+    # PyTorch's default stream cannot be used during a capture.
+    with torch.cuda.stream(stream) if HAS_GPU else nullcontext():
+        instance.bind_input(0, x, stream=stream)
+        instance.bind_output(0, got, stream=stream)
     for _ in range(100):
-        check(spinal.spinal_instance_submit(instance, c_uint32(0), byref(order), byref(order), byref(tick)))
-        check(spinal.spinal_instance_wait(instance, tick, c_int64(10**10)))
+        instance.wait(instance.submit(stream=stream), 10)
     may_end.set()
     thread.join()
 
@@ -146,8 +121,7 @@ def exchange(programs, folder):
         graph.replay()
     assert count.item() == 1, "the other thread's graph does not run"
     torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4)
-    spinal.spinal_instance_free(instance)
-    spinal.spinal_pipeline_free(pipeline)
+    instance.close()
     print(f"match on {DEVICE}")
 
 
