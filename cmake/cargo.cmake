@@ -22,7 +22,9 @@ set(cargo_output "${SPINAL_CARGO_TARGET_DIR}")
 if(SPINAL_RUST_TARGET)
     string(MAKE_C_IDENTIFIER "CARGO_TARGET_${SPINAL_RUST_TARGET}_LINKER" linker_variable)
     string(TOUPPER ${linker_variable} linker_variable)
-    list(APPEND cargo_environment "${linker_variable}=${CMAKE_C_COMPILER}")
+    # The compressor of recordings is written in C.
+    list(APPEND cargo_environment "${linker_variable}=${CMAKE_C_COMPILER}" "TARGET_CC=${CMAKE_C_COMPILER}"
+         "TARGET_AR=${CMAKE_AR}")
     list(APPEND cargo_options --target ${SPINAL_RUST_TARGET})
     string(APPEND cargo_output "/${SPINAL_RUST_TARGET}")
 endif()

@@ -825,97 +825,6 @@ spinal_status spinal_fault_init(struct spinal_fault *fault, size_t size);
 // Describes the fault that stands, if any. Real-time.
 spinal_status spinal_instance_get_fault(spinal_instance *instance, struct spinal_fault *fault);
 
-// ======== Recording and profiling ========
-
-// How to record. Null means the defaults, which are all zero.
-typedef struct spinal_record_options {
-    size_t struct_size;
-    // The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are
-    // dropped.
-    size_t queue_bytes;
-    // The ticks from one snapshot to the next; 0 means 1,000. One also follows every drop.
-    uint64_t snapshot_interval;
-} spinal_record_options;
-
-// How a recording is going. A record is one tick, intervention or snapshot.
-typedef struct spinal_recording_info {
-    size_t struct_size;
-    // The records that have reached the file.
-    uint64_t written;
-    // The records that were lost, to a full queue or to a file that failed.
-    uint64_t dropped;
-    // 1 if there is a recording; else 0.
-    uint32_t is_recording;
-    // 1 if the file has failed, as on a full disk. Nothing is written after that.
-    uint32_t has_failed;
-} spinal_recording_info;
-
-// Kinds of step, as bits that may be combined.
-typedef uint32_t spinal_step_kind;
-// A Warp kernel, or another of Warp's computations.
-#define SPINAL_STEP_KERNEL 1
-#define SPINAL_STEP_COPY 2
-#define SPINAL_STEP_FILL 4
-// An operator of a network.
-#define SPINAL_STEP_NETWORK 8
-
-// One step's part of a tick. Its texts last as long as the profile.
-typedef struct spinal_step_info {
-    size_t struct_size;
-    const char *node;
-    // Its operator, or its Warp kernel.
-    const char *name;
-    double mean_ns;
-    // Its share of all steps' time, from 0 to 1.
-    double share;
-    spinal_step_kind kind;
-    // Its place among the steps of every kind, the slowest being 0.
-    uint32_t rank;
-} spinal_step_info;
-
-// The times of a pipeline's steps. Any number of threads may read it.
-typedef struct spinal_profile spinal_profile;
-
-// Fills in the defaults. Real-time.
-spinal_status spinal_record_options_init(struct spinal_record_options *options, size_t size);
-
-// Records every tick and intervention to an MCAP file, and starts a thread that writes it. Ticks never wait for the
-// disk. The recording goes on in a loop that takes the instance. Set-up.
-spinal_status spinal_instance_record(spinal_instance *instance,
-                                     const char *path,
-                                     const struct spinal_record_options *options);
-
-// Prepares the struct for a getter. Real-time.
-spinal_status spinal_recording_info_init(struct spinal_recording_info *info, size_t size);
-
-// Says how the recording is going. Real-time.
-spinal_status spinal_instance_get_recording(spinal_instance *instance, struct spinal_recording_info *info);
-
-// Writes what is queued, and closes the file. SPINAL_IO_ERROR means that the file failed on the way. Set-up.
-spinal_status spinal_instance_stop_recording(spinal_instance *instance);
-
-// Times `ticks` ticks step by step, on scratch state and the inputs last latched or written, and keeps the steps whose
-// kind is among `kinds`; 0 keeps all. Ordinary ticks pay nothing for this. The caller frees the profile. Set-up.
-spinal_status spinal_instance_profile(spinal_instance *instance,
-                                      uint64_t ticks,
-                                      spinal_step_kind kinds,
-                                      struct spinal_profile **profile);
-
-// Frees a profile. Set-up.
-void spinal_profile_free(struct spinal_profile *profile);
-
-// How many steps a profile kept. Set-up.
-spinal_status spinal_profile_count_steps(const struct spinal_profile *profile, size_t *count);
-
-// Prepares the struct for a getter. Real-time.
-spinal_status spinal_step_info_init(struct spinal_step_info *info, size_t size);
-
-// Describes one of the steps that were kept, the slowest first. Set-up.
-spinal_status spinal_profile_get_step(const struct spinal_profile *profile, size_t step, struct spinal_step_info *info);
-
-// Writes the first ticks, with steps of every kind, as a trace that Perfetto opens. Set-up.
-spinal_status spinal_profile_save_timeline(const struct spinal_profile *profile, const char *path);
-
 // ======== The loop ========
 //
 // A loop owns an instance, and ticks it at a fixed period and latency. Any thread may call it. Its real-time calls
@@ -1318,6 +1227,142 @@ spinal_status spinal_loop_get_feed(const spinal_loop *loop,
 // Finds the place of the component that has a name, such as "qw" or "lin_vel_x", in ROS's order: x, y, z for a vector,
 // and then w for a rotation. A twist has its linear part first, and a pose its position. Set-up.
 spinal_status spinal_role_find_component(spinal_role role, const char *name, size_t *place);
+
+// ======== Recording ========
+
+// How to record. Null means the defaults, which are all zero.
+typedef struct spinal_record_options {
+    size_t struct_size;
+    // The size of the queue to the file; 0 means 8 MiB, or more for large ports. While it is full, records are
+    // dropped.
+    size_t queue_bytes;
+    // The most ticks from one snapshot to the next; 0 means 1,000. One also follows every drop.
+    uint64_t snapshot_interval;
+    // Before the file grows past this size it is moved aside, and a new one begins. 0 means an eighth of the total, or
+    // with no total any size.
+    uint64_t max_file_bytes;
+    // The oldest files that were moved aside, those of earlier runs too, are deleted so that all stay within this
+    // size. 0 deletes none.
+    uint64_t max_total_bytes;
+    // Unless it is 0, this much of the past is kept in memory, and a file is written only at a fault.
+    int64_t black_box_ns;
+    // 0 or SPINAL_RECORD_BLOCKING.
+    uint64_t flags;
+} spinal_record_options;
+
+// A recording flag, for simulations: a tick waits while the queue is full, so that nothing is dropped.
+#define SPINAL_RECORD_BLOCKING 1
+
+// Values of the caller's own in a recording. One thread at a time may use it; a second gets SPINAL_BUSY.
+typedef struct spinal_channel spinal_channel;
+
+// How a recording is going. A record is one tick, event or snapshot.
+typedef struct spinal_recording_info {
+    size_t struct_size;
+    // The records that have reached a file.
+    uint64_t written;
+    // The records that were lost, to a full queue or to a file that failed.
+    uint64_t dropped;
+    // 1 if there is a recording; else 0.
+    uint32_t is_recording;
+    // 1 if the file has failed, as on a full disk. Nothing is written after that.
+    uint32_t has_failed;
+} spinal_recording_info;
+
+// Fills in the defaults. Real-time.
+spinal_status spinal_record_options_init(struct spinal_record_options *options, size_t size);
+
+// Records every tick and event to an MCAP file, and starts a thread that writes it. Ticks never wait for the disk. An
+// earlier file is moved aside: run.mcap becomes run.1.mcap, or the next number. The recording goes on in a loop that
+// takes the instance. Set-up.
+spinal_status spinal_instance_record(spinal_instance *instance,
+                                     const char *path,
+                                     const struct spinal_record_options *options);
+
+// Prepares the struct for a getter. Real-time.
+spinal_status spinal_recording_info_init(struct spinal_recording_info *info, size_t size);
+
+// Says how the recording is going. Real-time.
+spinal_status spinal_instance_get_recording(spinal_instance *instance, struct spinal_recording_info *info);
+
+// Writes what is queued, and closes the file. SPINAL_IO_ERROR means that the file failed on the way. Set-up.
+spinal_status spinal_instance_stop_recording(spinal_instance *instance);
+
+// As spinal_instance_record, from a loop's next tick on. `ticket` may be null. Set-up, and never waits for the loop.
+spinal_status spinal_loop_record(spinal_loop *loop,
+                                 const char *path,
+                                 const struct spinal_record_options *options,
+                                 spinal_ticket *ticket);
+
+// As spinal_instance_stop_recording, while the loop ticks on. `info`, which may be null, gets the last counts. Set-up.
+spinal_status spinal_loop_stop_recording(spinal_loop *loop, struct spinal_recording_info *info);
+
+// Adds a channel to the recording of an instance or of a loop; the other of the two is null. Each element has a name.
+// The caller frees the channel. Set-up.
+spinal_status spinal_channel_create(spinal_instance *instance,
+                                    spinal_loop *loop,
+                                    const char *name,
+                                    const char *const *elements,
+                                    size_t element_count,
+                                    struct spinal_channel **channel);
+
+// Frees a channel, before or after its recording ends. Set-up.
+void spinal_channel_free(struct spinal_channel *channel);
+
+// Records one value for each element. They go with the next tick; `time_ns` is on the ticks' clock, or SPINAL_NOW for
+// that tick's time. SPINAL_TENSOR_MISMATCH means another count, SPINAL_BUSY that the values were dropped, and
+// SPINAL_EXPIRED that the recording has ended. Real-time.
+spinal_status spinal_channel_write(struct spinal_channel *channel, const double *values, size_t count, int64_t time_ns);
+
+// ======== Profiling ========
+
+// Kinds of step, as bits that may be combined.
+typedef uint32_t spinal_step_kind;
+// A Warp kernel, or another of Warp's computations.
+#define SPINAL_STEP_KERNEL 1
+#define SPINAL_STEP_COPY 2
+#define SPINAL_STEP_FILL 4
+// An operator of a network.
+#define SPINAL_STEP_NETWORK 8
+
+// One step's part of a tick. Its texts last as long as the profile.
+typedef struct spinal_step_info {
+    size_t struct_size;
+    const char *node;
+    // Its operator, or its Warp kernel.
+    const char *name;
+    double mean_ns;
+    // Its share of all steps' time, from 0 to 1.
+    double share;
+    spinal_step_kind kind;
+    // Its place among the steps of every kind, the slowest being 0.
+    uint32_t rank;
+} spinal_step_info;
+
+// The times of a pipeline's steps. Any number of threads may read it.
+typedef struct spinal_profile spinal_profile;
+
+// Times `ticks` ticks step by step, on scratch state and the inputs last latched or written, and keeps the steps whose
+// kind is among `kinds`; 0 keeps all. Ordinary ticks pay nothing for this. The caller frees the profile. Set-up.
+spinal_status spinal_instance_profile(spinal_instance *instance,
+                                      uint64_t ticks,
+                                      spinal_step_kind kinds,
+                                      struct spinal_profile **profile);
+
+// Frees a profile. Set-up.
+void spinal_profile_free(struct spinal_profile *profile);
+
+// How many steps a profile kept. Set-up.
+spinal_status spinal_profile_count_steps(const struct spinal_profile *profile, size_t *count);
+
+// Prepares the struct for a getter. Real-time.
+spinal_status spinal_step_info_init(struct spinal_step_info *info, size_t size);
+
+// Describes one of the steps that were kept, the slowest first. Set-up.
+spinal_status spinal_profile_get_step(const struct spinal_profile *profile, size_t step, struct spinal_step_info *info);
+
+// Writes the first ticks, with steps of every kind, as a trace that Perfetto opens. Set-up.
+spinal_status spinal_profile_save_timeline(const struct spinal_profile *profile, const char *path);
 
 // ======== Inspection ========
 //

@@ -100,6 +100,13 @@ impl Status {
     pub(crate) fn code(result: Result<(), Self>) -> i32 {
         result.err().map_or(0, |status| status as i32)
     }
+
+    /// The reverse, for the results that a tick can have. Any other counts as a failed tick.
+    pub(crate) fn of_tick(code: i32) -> Result<(), Self> {
+        use Status::*;
+        let known = [Unbound, Faulted, Internal, NonFinite, OutOfBounds, Stale, DeadlineMissed, DeviceFault];
+        if code == 0 { Ok(()) } else { Err(known.into_iter().find(|&it| it as i32 == code).unwrap_or(TickFailed)) }
+    }
 }
 
 /// A failed set-up call: a [`Status`], and a message that names the place, the cause and the remedy.

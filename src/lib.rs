@@ -77,11 +77,13 @@ pub use error::{Error, Result, Status};
 pub use import::Engine;
 pub use instance::{
     Action, BINDING_SETS, Cause, CudaSync, Fault, Guards, Instance, MappedPort, Mapping, Operation, Profile,
-    RecordOptions, StepProfile, Values,
+    StepProfile, Values,
 };
 pub use pipeline::{Device, LoadOptions, Pipeline};
 pub use plan::{StepKind, WeightType};
 pub use scheduling::{RealTimeReport, Setting};
-pub use telemetry::{Distribution, RecordingStatistics};
+pub use telemetry::{Channel, Distribution, RecordOptions, RecordingStatistics};
 pub use tensor::{DType, Element, Tensor, dlpack};
-pub use trace::{Mismatch, Tolerance, Trace, Verification};
+pub use trace::{
+    Entry, Mismatch, RecordedEvent, RecordedTick, Recording, Replay, ReplayedTick, Tolerance, Trace, Verification,
+};

@@ -1,6 +1,11 @@
 //! A port and its labels.
 
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
 use crate::error::{Result, ensure};
+use crate::telemetry::Signal;
 use crate::tensor::DType;
 
 /// A tensor that enters or leaves a pipeline, or one of its nodes.
@@ -83,6 +88,58 @@ impl Port {
     /// The bytes that its elements take, packed.
     pub fn byte_count(&self) -> usize {
         self.element_count() * self.dtype.size()
+    }
+
+    /// Its topic in a recording.
+    pub(crate) fn signal(&self, folder: &str) -> Signal {
+        let count = self.element_count();
+        let is_distinct = |names: &[String]| names.iter().collect::<HashSet<_>>().len() == count;
+        let names = self.axes.iter().map(|axis| &axis.names).find(|names| names.len() == count && is_distinct(names));
+        let topic = format!("/{folder}/{}", self.name);
+        Signal { topic, dtype: self.dtype, count, names: names.cloned().unwrap_or_default() }
+    }
+
+    /// As `spinal inspect` shows it, and as recordings store it.
+    pub(crate) fn to_json(&self) -> Value {
+        let axes = self.axes.iter().map(|axis| {
+            let period_ms = axis.period.map(|seconds| seconds * 1e3);
+            json!({"kind": axis.kind, "names": axis.names, "temporal": axis.is_temporal, "period_ms": period_ms})
+        });
+        json!({
+            "name": self.name,
+            "short_name": self.short_name,
+            "dtype": self.dtype.name(),
+            "shape": self.shape,
+            "kind": self.kind,
+            "is_setpoint": self.is_setpoint,
+            "frame": self.frame,
+            "reference_frame": self.reference_frame,
+            "axes": Value::from_iter(axes),
+        })
+    }
+
+    pub(crate) fn from_json(json: &Value) -> Option<Self> {
+        let text = |value: &Value| value.as_str().map(String::from);
+        let axis = |axis: &Value| {
+            Some(Axis {
+                kind: text(&axis["kind"]),
+                names: axis["names"].as_array()?.iter().map(text).collect::<Option<_>>()?,
+                is_temporal: axis["temporal"] == true,
+                period: axis["period_ms"].as_f64().map(|milliseconds| milliseconds / 1e3),
+            })
+        };
+        let port = Self {
+            name: text(&json["name"])?,
+            short_name: text(&json["short_name"])?,
+            dtype: DType::from_name(json["dtype"].as_str()?)?,
+            shape: json["shape"].as_array()?.iter().map(|len| Some(len.as_u64()? as usize)).collect::<Option<_>>()?,
+            kind: text(&json["kind"]),
+            is_setpoint: json["is_setpoint"] == true,
+            axes: json["axes"].as_array()?.iter().map(axis).collect::<Option<_>>()?,
+            frame: text(&json["frame"]),
+            reference_frame: text(&json["reference_frame"]),
+        };
+        (port.axes.len() == port.shape.len() && crate::limits::element_count(&port.shape).is_ok()).then_some(port)
     }
 
     /// Checks that this output's bytes can be another pipeline's input as they are.

@@ -10,6 +10,8 @@ struct Times {
     accepted: i64,
     /// When a value that has not been judged yet was.
     new: Option<i64>,
+    /// When the latest value was, accepted or not.
+    latest: i64,
     /// Whether it was written before the loop began, and never since: a setting, and no measurement.
     is_preset: bool,
 }
@@ -23,16 +25,21 @@ impl InputAges {
     }
 
     pub fn preset(&mut self, input: usize, now: i64) {
-        self.0[input] = Some(Times { accepted: now, new: Some(now), is_preset: true });
+        self.0[input] = Some(Times { accepted: now, new: Some(now), latest: now, is_preset: true });
     }
 
     pub fn note(&mut self, input: usize, measured: i64) {
         let accepted = self.0[input].map_or(measured, |times| times.accepted);
-        self.0[input] = Some(Times { accepted, new: Some(measured), is_preset: false });
+        self.0[input] = Some(Times { accepted, new: Some(measured), latest: measured, is_preset: false });
     }
 
     pub fn have_all_arrived(&self, instance: &Instance) -> bool {
         self.0.iter().enumerate().all(|(input, times)| times.is_some() || !instance.needs_input(input))
+    }
+
+    /// When the value that an input holds was measured, if it is a measurement.
+    pub fn measured(&self, input: usize) -> Option<i64> {
+        self.0[input].filter(|times| !times.is_preset).map(|times| times.latest)
     }
 
     /// When the oldest of the inputs that were last judged was measured.

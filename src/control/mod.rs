@@ -11,6 +11,7 @@ mod options;
 mod pacing;
 mod queue;
 mod reader;
+mod recording;
 mod release;
 mod requests;
 mod running;

@@ -6,7 +6,7 @@ use super::requests::Moment;
 use super::ticker::{Phase, Tick, Ticker};
 use crate::error::Status;
 use crate::instance::{Action, Cause, Event, Guard};
-use crate::telemetry::record::Kind;
+use crate::telemetry::record::{Kind, Overruns};
 
 impl Ticker {
     pub fn has_new_trip(&self) -> bool {
@@ -89,13 +89,13 @@ impl Ticker {
             // A callback that panics must not cost the tick its record.
             self.send_to_readers(now);
             self.send_to_fed_loop(tick.latch_time);
-            self.instance.record_tick(tick.latch_time, tick.timing);
+            self.record_tick(&tick);
             self.deliver(now);
         } else {
             if result.is_ok() {
                 self.instance.withhold();
             }
-            self.instance.record_tick(tick.latch_time, tick.timing);
+            self.record_tick(&tick);
             self.hold(result, expired, now);
         }
 
@@ -103,8 +103,19 @@ impl Ticker {
         counters.compute.record(tick.timing.compute_ns);
         counters.release_error.record(tick.timing.release_error_ns);
         counters.clamps.add(self.instance.take_clamps());
-        counters.set_recording(self.instance.recording().unwrap_or_default());
+        if let Some(recording) = self.instance.recording() {
+            counters.set_recording(recording);
+        }
         counters.ticks.add(1);
+    }
+
+    #[inline]
+    pub fn record_tick(&mut self, tick: &Tick) {
+        let totals = [self.shared.counters.missed_deadlines.get(), self.shared.counters.skipped_periods.get()];
+        let earlier = std::mem::replace(&mut self.overruns, totals);
+        let [missed_deadlines, skipped_periods] =
+            [0, 1].map(|at| (totals[at] - earlier[at]).try_into().unwrap_or(u32::MAX));
+        self.instance.record_tick(tick.latch_time, tick.timing, Overruns { missed_deadlines, skipped_periods });
     }
 
     /// Whether no trip has come, and no consumer has got anything that the tick's rates and blends did not run from.

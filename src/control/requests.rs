@@ -9,7 +9,7 @@ use super::ticker::Ticker;
 use super::warming::WarmingCost;
 use super::writer::Inbox;
 use crate::error::Status;
-use crate::instance::{ActiveGuards, Event, Instance};
+use crate::instance::{ActiveGuards, ActiveRecording, Event, Instance};
 use crate::telemetry::record::Kind;
 
 /// How many requests may wait, and how many keep their acknowledgements.
@@ -92,6 +92,7 @@ pub(super) enum Handover {
     Guards(Arc<ActiveGuards>),
     /// An instance, the guards that it is to run with, and what warming it costs.
     Instance(Box<Instance>, Arc<ActiveGuards>, WarmingCost),
+    Recording(Option<Box<ActiveRecording>>),
     Writer(Option<Inbox>),
     Outlet(Option<Box<Outlet>>),
     /// A place among the readers, its new holder, and empty places enough to include it.
@@ -215,6 +216,7 @@ impl Ticker {
                     other.empty_into(&mut self.instance, &mut self.ages);
                 }
             }
+            Handover::Recording(recording) => self.instance.exchange_recording(recording),
             Handover::Outlet(outlet) => swap(&mut self.outlet, outlet),
             Handover::Reader(place, outbox, places) => {
                 if places.len() > self.outboxes.len() {

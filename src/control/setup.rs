@@ -11,21 +11,24 @@ use crate::bundle::Port;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::instance::{ActiveGuards, Guards, Instance, Side, ensure_same_ports};
 use crate::pipeline::Pipeline;
-use crate::telemetry::Collector;
+use crate::telemetry::{Collector, RecorderHandle};
 
 /// What set-up calls share. The loop's thread never looks at it.
 pub(super) struct Setup {
     /// What was sent. Once ours is the only reference, a handover holds what the loop gave in exchange.
     handovers: Vec<(Ticket, Arc<Mutex<Handover>>, Purpose)>,
     /// The guards last asked for, and whether the caller has ever given any.
-    guards: Arc<ActiveGuards>,
+    pub guards: Arc<ActiveGuards>,
     pub has_guards: bool,
     /// Those that the last instance came with, unless the loop has been given others since.
     own_guards: Option<Arc<ActiveGuards>>,
     /// Each input and then each output, with a kind if some instance has had one.
     kinds: Vec<Port>,
-    /// The rate that the last instance was exported for.
-    frequency: Option<f64>,
+    /// The last instance's pipeline, and the size of its snapshots.
+    pub pipeline: Pipeline,
+    pub snapshot_bytes: usize,
+    /// The recording last asked for.
+    pub recorder: Option<Arc<RecorderHandle>>,
     collectors: Vec<Weak<Collector>>,
     is_bound: Vec<bool>,
     /// The lease of each input's writer, and of each reader's place.
@@ -53,7 +56,9 @@ impl Setup {
             has_guards: instance.own_guards().is_some(),
             own_guards: instance.own_guards(),
             kinds: ports(instance.pipeline()).cloned().collect(),
-            frequency: instance.pipeline().frequency(),
+            pipeline: instance.pipeline().clone(),
+            snapshot_bytes: instance.snapshot_size(),
+            recorder: instance.recorder().cloned(),
             collectors: vec![Arc::downgrade(&instance.collector())],
             is_bound: (0..inputs).map(|input| instance.is_bound(input)).collect(),
             writers: (0..inputs).map(|_| Weak::new()).collect(),
@@ -173,6 +178,7 @@ impl Loop {
         let merge = |own: &Arc<ActiveGuards>| own.keeping_safe_values(&setup.guards, &pipeline);
         let guards = own.as_ref().map_or_else(|| Arc::clone(&setup.guards), merge);
         setup.collectors.push(Arc::downgrade(&instance.collector()));
+        let (snapshot_bytes, recorder) = (instance.snapshot_size(), instance.recorder().cloned());
         let mut instance = Box::new(place.take().expect("it was there above"));
         let cost = WarmingCost::measure(&mut instance);
         let ticket = self.post(&mut setup, Handover::Instance(instance, Arc::clone(&guards), cost)).map_err(|it| {
@@ -185,9 +191,10 @@ impl Loop {
             known.kind.clone_from(&port.kind);
         }
         let loop_rate = self.shared.schedule.period.map(|period| 1e9 / period as f64);
-        let earlier = std::mem::replace(&mut setup.frequency, pipeline.frequency()).or(loop_rate);
+        (setup.snapshot_bytes, setup.recorder) = (snapshot_bytes, recorder.or(setup.recorder.take()));
+        let earlier = std::mem::replace(&mut setup.pipeline, pipeline.clone());
         drop(setup);
-        if let (Some(new), Some(old)) = (pipeline.frequency(), earlier)
+        if let (Some(new), Some(old)) = (pipeline.frequency(), earlier.frequency().or(loop_rate))
             && (new - old).abs() > 1e-6 * old
         {
             log::warn!("the new instance was exported for {new} Hz, not {old} Hz, and a swap does not change the rate");

@@ -42,7 +42,7 @@ pub struct Statistics {
     pub compute: Distribution,
     /// From when the outputs should have left to when they did.
     pub release_error: Distribution,
-    /// The recorder's counts, as of the last tick.
+    /// The recorder's counts, as of the last tick that was recorded.
     pub recording: RecordingStatistics,
 }
 

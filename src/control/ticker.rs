@@ -78,6 +78,8 @@ pub(super) struct Ticker {
     /// The time from which the outputs age.
     pub fresh_since: Option<i64>,
     pub misses_in_a_row: u32,
+    /// The missed deadlines and the skipped periods, as of the last tick.
+    pub overruns: [u64; 2],
     /// From a start to a stop.
     pub is_started: bool,
     /// Whether the calling thread has the right to run callbacks and to write the bound tensors.
@@ -121,6 +123,7 @@ impl Ticker {
             chunk_start: 0,
             fresh_since: None,
             misses_in_a_row: 0,
+            overruns: [0; 2],
             is_started: false,
             is_driven: false,
             delivered: Err(Status::NotReady),
@@ -215,7 +218,7 @@ impl Ticker {
             if result.is_ok() {
                 self.instance.release();
             }
-            self.instance.record_tick(tick.latch_time, tick.timing);
+            self.record_tick(&tick);
         }
         if self.has_new_trip() {
             self.instance.trip();
@@ -245,6 +248,7 @@ impl Ticker {
         self.instance.set_time(Some(latch_time));
         let judges_ages = self.instance.guards().settings.inputs.iter().any(|guards| guards.max_age_ns.is_some());
         let sampled = self.instance.sample(0, judges_ages);
+        self.instance.record_ages(|input| self.ages.measured(input).map(|time| latch_time.saturating_sub(time)));
         let are_fresh = self.ages.judge(&mut self.instance, latch_time, &self.shared.counters);
         let verdict = match self.instance.compute(sampled.and(are_fresh)) {
             Verdict::Computed if self.instance.is_on_gpu() => self.await_gpu(due),

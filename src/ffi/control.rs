@@ -255,7 +255,7 @@ unsafe fn take_options(given: &spinal_loop_options) -> Result<LoopOptions> {
     Ok(if given.priority != 0 { options.priority(given.priority) } else { options })
 }
 
-unsafe fn on(r#loop: *const spinal_loop, call: impl FnOnce(&Loop) -> Result<()>) -> spinal_status {
+pub(super) unsafe fn on(r#loop: *const spinal_loop, call: impl FnOnce(&Loop) -> Result<()>) -> spinal_status {
     setup(|| call(&borrow(r#loop, "loop")?.control))
 }
 

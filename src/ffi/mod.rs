@@ -14,6 +14,7 @@ mod instance;
 mod mailboxes;
 mod operations;
 mod pipeline;
+mod profiling;
 mod recording;
 mod robots;
 mod tensors;

@@ -74,6 +74,11 @@ impl Executor {
         &self.machine.memory()[self.outputs.place(output)]
     }
 
+    /// The plan has the taps as further outputs.
+    pub fn tap(&self, pipeline: &Pipeline, tap: usize) -> &[u8] {
+        &self.machine.memory()[pipeline.layout().outputs[pipeline.outputs().len() + tap].clone()]
+    }
+
     pub fn output_mut(&mut self, output: usize) -> &mut [u8] {
         &mut self.machine.memory_mut()[self.outputs.place(output)]
     }

@@ -21,6 +21,11 @@ impl Instance {
         self.state.ticks
     }
 
+    /// A replay keeps the recorded numbers.
+    pub(crate) fn set_ticks(&mut self, ticks: u64) {
+        self.synchronize(Access::Write).ticks = ticks;
+    }
+
     pub(crate) fn interlock(&self) -> &Interlock {
         &self.state.interlock
     }
@@ -138,7 +143,7 @@ impl Instance {
         self.executor.set_in_loop(true);
         swap(self.bindings.set_mut(0), old.bindings.set_mut(0));
         self.executor.copy_inputs(&old.executor);
-        if self.recording.is_none() {
+        if self.recorder().is_none() {
             swap(&mut self.recording, &mut old.recording);
         }
         if self.has_own_guards {

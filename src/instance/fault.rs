@@ -64,6 +64,28 @@ impl Cause {
         non_finite.into_iter().chain(bounds).chain(others).find(|&cause| cause as i32 == code)
     }
 
+    /// How recordings name it, such as `non_finite_input`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NonFiniteInput => "non_finite_input",
+            Self::NonFiniteOutput => "non_finite_output",
+            Self::NonFiniteState => "non_finite_state",
+            Self::Limit => "limit",
+            Self::Rate => "rate",
+            Self::StaleInput => "stale_input",
+            Self::StaleOutput => "stale_output",
+            Self::Deadline => "deadline",
+            Self::Tripped => "tripped",
+            Self::FailedTick => "failed_tick",
+            Self::UnboundInput => "unbound_input",
+            Self::DeviceFault => "device_fault",
+            Self::InputLimit => "input_limit",
+            Self::NotUnitLength => "not_unit_length",
+            Self::Tilt => "tilt",
+            Self::Panic => "panic",
+        }
+    }
+
     fn status(self) -> Status {
         match self {
             Self::NonFiniteInput | Self::NonFiniteOutput | Self::NonFiniteState => Status::NonFinite,

@@ -198,13 +198,14 @@ impl Instance {
         }
         let status = self.explain(fault, breach.status());
         if latches || self.last_result != Err(status) {
-            let level = if latches { Level::Error } else { Level::Warn };
+            let (level, kind) = if latches { (Level::Error, Kind::Fault) } else { (Level::Warn, Kind::Skip) };
             self.events.log(level, format_args!("{}", self.message.as_str()));
+            self.record_refusal(kind, fault);
         }
         status
     }
 
-    fn explain(&mut self, fault: Fault, status: Status) -> Status {
+    pub(super) fn explain(&mut self, fault: Fault, status: Status) -> Status {
         let outcome = if self.fault().is_some() { fault.remedy() } else { "the tick was skipped" };
         let what = fault.describe(&self.pipeline, self.executor.failure().as_str());
         self.message.fail(status, format_args!("{what} ({outcome})"))

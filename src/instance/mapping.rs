@@ -80,7 +80,7 @@ impl Mapping {
 }
 
 /// Matches the caller's names with each axis of the port that they cover. At least one must be covered.
-pub(super) fn orders(port: &Port, names: &[impl AsRef<str>]) -> Result<Vec<Order>> {
+pub(crate) fn orders(port: &Port, names: &[impl AsRef<str>]) -> Result<Vec<Order>> {
     let positions = positions_of(names).at("the names given")?;
     let named = port.axes.iter().enumerate().filter(|(_, axis)| !axis.names.is_empty());
     let mut matches: Vec<_> =

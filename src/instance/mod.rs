@@ -43,13 +43,13 @@ pub(crate) use self::guards::{ActiveGuards, Guard, nanoseconds};
 pub(crate) use self::interlock::{Event, Interlock};
 pub use self::mapped::MappedPort;
 pub use self::mapping::Mapping;
+pub(crate) use self::mapping::orders;
 use self::operations::Operations;
 pub use self::operations::{CudaSync, Operation};
 pub(crate) use self::pace::{Pace, Playback};
-pub(crate) use self::ports::{Packing, Rows, Side, element_label, ensure_fed, ensure_same_ports};
+pub(crate) use self::ports::{Packing, Rows, Side, element_label, ensure_fed, ensure_same_labels, ensure_same_ports};
 pub use self::profile::{Profile, StepProfile};
-pub use self::recording::RecordOptions;
-use self::recording::Recording;
+pub(crate) use self::recording::{ActiveRecording, not_recording};
 use self::state::State;
 pub(crate) use self::tick::Verdict;
 use crate::error::{Message, Result, Status};
@@ -88,7 +88,9 @@ pub struct Instance {
     operations: Operations,
     events: Events,
     staging: cuda::Staging,
-    recording: Option<Box<Recording>>,
+    recording: Option<Box<ActiveRecording>>,
+    /// The time of its records, where a loop or a replay has a clock of its own.
+    time_ns: Option<i64>,
     /// The last tick's result, so that a run of equal failures is logged once.
     last_result: Result<(), Status>,
     pub(crate) message: Message,
@@ -123,6 +125,7 @@ impl Instance {
             events: Events::new(),
             staging: cuda::Staging::default(),
             recording: None,
+            time_ns: None,
             last_result: Ok(()),
             message: Message::default(),
         };
@@ -169,6 +172,16 @@ impl Instance {
     #[inline(always)]
     pub(crate) fn output(&self, output: usize) -> Option<&[u8]> {
         (self.state.ports[output].is_ready != 0).then(|| &self.state.outputs[self.output_packing.range(output)])
+    }
+
+    /// One of [the pipeline's taps](Pipeline::taps) as the last computation left it. A robot has only those of the mode
+    /// that computed.
+    pub(crate) fn tap(&self, tap: usize, mode: Option<usize>) -> Option<&[u8]> {
+        match &self.executor {
+            Executor::Cpu(cpu) => Some(cpu.tap(&self.pipeline, tap)),
+            Executor::Robot(robot) => robot.tap(tap, mode?),
+            Executor::Cuda(_) => None,
+        }
     }
 
     /// Readies the outputs for a consumer, who gets the safe values while a fault stands.

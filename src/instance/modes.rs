@@ -62,7 +62,7 @@ impl Instance {
         Ok(())
     }
 
-    fn enter_mode(&mut self, mode: usize) {
+    pub(crate) fn enter_mode(&mut self, mode: usize) {
         if let Executor::Robot(executor) = &mut self.executor {
             executor.enter(mode);
         }

@@ -122,30 +122,23 @@ pub(crate) fn element_label(port: &Port, element: usize) -> impl fmt::Display {
 
 /// Checks that whatever was prepared for one pipeline's ports fits the other's.
 pub(crate) fn ensure_same_ports(ours: &Pipeline, theirs: &Pipeline) -> Result<()> {
-    for side in [Side::Input, Side::Output] {
-        let (role, ours, theirs) = (side.name(), side.ports(ours), side.ports(theirs));
-        ensure!(
-            ours.len() == theirs.len(),
-            TensorMismatch,
-            "one has {} {role}s, the other {}",
-            ours.len(),
-            theirs.len()
-        );
-        for (a, b) in ours.iter().zip(theirs) {
-            let describe = |port: &Port| format!("'{}' {} {:?}", port.short_name, port.dtype, port.shape);
-            ensure!(describe(a) == describe(b), TensorMismatch, "{role} {} differs from {}", describe(a), describe(b));
-            let same_labels = a
-                .axes
-                .iter()
-                .zip(&b.axes)
-                .all(|(a, b)| (&a.names, a.is_temporal, a.period) == (&b.names, b.is_temporal, b.period));
-            ensure!(
-                same_labels,
-                TensorMismatch,
-                "{role} '{}' differs in its element names or its rows' period",
-                a.name
-            );
-        }
+    [Side::Input, Side::Output]
+        .into_iter()
+        .try_for_each(|side| ensure_same_labels(side, side.ports(ours), side.ports(theirs)))
+}
+
+pub(crate) fn ensure_same_labels(side: Side, ours: &[Port], theirs: &[Port]) -> Result<()> {
+    let role = side.name();
+    ensure!(ours.len() == theirs.len(), TensorMismatch, "one has {} {role}s, the other {}", ours.len(), theirs.len());
+    for (a, b) in ours.iter().zip(theirs) {
+        let describe = |port: &Port| format!("'{}' {} {:?}", port.short_name, port.dtype, port.shape);
+        ensure!(describe(a) == describe(b), TensorMismatch, "{role} {} differs from {}", describe(a), describe(b));
+        let same_labels = a
+            .axes
+            .iter()
+            .zip(&b.axes)
+            .all(|(a, b)| (&a.names, a.is_temporal, a.period) == (&b.names, b.is_temporal, b.period));
+        ensure!(same_labels, TensorMismatch, "{role} '{}' differs in its element names or its rows' period", a.name);
     }
     Ok(())
 }

@@ -1,50 +1,20 @@
 //! What an instance tells its recorder.
 
-use std::fs::File;
-use std::io::BufWriter;
 use std::path::Path;
+use std::sync::Arc;
 
 use log::Level;
 
-use super::{Access, Cause, Instance, Pace, Packing, Verdict};
+use super::{Access, ActiveGuards, Cause, Fault, Instance, Pace, Packing, Verdict};
 use crate::bundle::Port;
-use crate::error::{Result, Status, ensure, error};
-use crate::telemetry::record::{Change, Kind, Tick, Timing};
-use crate::telemetry::{Recorder, RecordingStatistics, Signal, monotonic_ns, touched};
+use crate::error::{Error, Result, Status, ensure, error};
+use crate::pipeline::Pipeline;
+use crate::telemetry::record::{Change, Kind, Note, Overruns, Tick, Timing, UNKNOWN_AGE};
+use crate::telemetry::{
+    Channel, Contents, RecordOptions, Recorder, RecorderHandle, RecordingStatistics, Stamp, monotonic_ns, touched,
+};
 
-const MOST_QUEUE_BYTES: usize = 1 << 30;
-
-/// How to record.
-#[derive(Clone, Copy, Debug)]
-pub struct RecordOptions {
-    queue_bytes: Option<usize>,
-    snapshot_interval: u64,
-}
-
-impl Default for RecordOptions {
-    fn default() -> Self {
-        Self { queue_bytes: None, snapshot_interval: 1000 }
-    }
-}
-
-impl RecordOptions {
-    /// A queue of 8 MiB, or more for large ports, and a snapshot every 1,000 ticks.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The size of the queue to the file. While it is full, records are dropped.
-    pub fn queue_bytes(self, bytes: usize) -> Self {
-        Self { queue_bytes: Some(bytes), ..self }
-    }
-
-    /// The ticks from one snapshot to the next. One also follows every drop.
-    pub fn snapshot_interval(self, ticks: u64) -> Self {
-        Self { snapshot_interval: ticks, ..self }
-    }
-}
-
-pub(super) struct Recording {
+pub(crate) struct ActiveRecording {
     recorder: Recorder,
     snapshot_interval: u64,
     /// 0 asks for a snapshot before the next tick.
@@ -53,64 +23,95 @@ pub(super) struct Recording {
     has_gap: bool,
     has_started: bool,
     has_warned: bool,
-    /// The tick in progress, and its inputs as they were sampled.
+    /// The tick in progress, its mode, and its inputs as they were sampled.
     tick: Tick,
+    mode: Option<usize>,
     pace: Pace,
     inputs: Box<[u8]>,
-    /// The loop's time. Without a loop, the monotonic clock is read.
-    time_ns: Option<i64>,
+    ages_ns: Box<[i64]>,
 }
 
-impl Instance {
-    /// Records every tick and intervention to an MCAP file, which a thread of its own writes. Ticks never wait for it.
-    pub fn record(&mut self, path: impl AsRef<Path>, options: &RecordOptions) -> Result<()> {
-        ensure!(self.recording.is_none(), Busy, "the instance is recording already; stop that first");
-        ensure!(options.snapshot_interval > 0, InvalidArgument, "the snapshot interval must be at least 1 tick");
-        self.synchronize(Access::Submit);
-        let inputs = touched(Packing::of(self.pipeline.inputs()).bytes);
-        let least = 2 * (self.change_bytes() + size_of::<(Tick, Pace)>() + inputs.len() + self.output_packing.bytes);
-        let queue_bytes = options.queue_bytes.unwrap_or((8 * least).clamp(8 << 20, MOST_QUEUE_BYTES));
-        ensure!(
-            (least..=MOST_QUEUE_BYTES).contains(&queue_bytes),
-            InvalidArgument,
-            "the recorder's queue needs {least} to {MOST_QUEUE_BYTES} bytes for this pipeline, not {queue_bytes}"
-        );
-        let name = path.as_ref().display().to_string();
-        let file = File::create(path).map_err(|cause| error!(Io, "{name}: cannot create the recording: {cause}"))?;
-        let signals = |folder: &str, ports: &[Port]| ports.iter().map(|port| signal(folder, port)).collect();
-        let (input_signals, output_signals) =
-            (signals("inputs", self.pipeline.inputs()), signals("outputs", self.pipeline.outputs()));
-        let file = Box::new(BufWriter::with_capacity(1 << 16, file));
-        self.recording = Some(Box::new(Recording {
-            recorder: Recorder::start(name, file, queue_bytes, input_signals, output_signals)?,
+impl ActiveRecording {
+    /// `state_bytes` are those of the guards' settings and a snapshot.
+    pub fn start(path: &Path, options: &RecordOptions, pipeline: &Pipeline, state_bytes: usize) -> Result<Box<Self>> {
+        let (inputs, ages_ns) = (touched(Packing::of(pipeline.inputs()).bytes), touched(pipeline.inputs().len()));
+        let ports = inputs.len() + Packing::of(pipeline.outputs()).bytes;
+        let least = 2 * (state_bytes + size_of::<(Change, Tick, Pace)>() + ports);
+        let signals = |folder, ports: &[Port]| ports.iter().map(|port| port.signal(folder)).collect();
+        let contents = Contents {
+            metadata: pipeline.recorded_facts(),
+            inputs: signals("inputs", pipeline.inputs()),
+            outputs: signals("outputs", pipeline.outputs()),
+            modes: pipeline.modes().into(),
+        };
+        Ok(Box::new(Self {
+            recorder: Recorder::start(path, options, least, contents)?,
             snapshot_interval: options.snapshot_interval,
             ticks_to_snapshot: 0,
             has_gap: false,
             has_started: false,
             has_warned: false,
             tick: Tick::default(),
+            mode: None,
             pace: Pace::default(),
             inputs,
-            time_ns: None,
-        }));
+            ages_ns,
+        }))
+    }
+
+    pub fn handle(&self) -> &Arc<RecorderHandle> {
+        self.recorder.handle()
+    }
+}
+
+pub(crate) fn not_recording() -> Error {
+    error!(InvalidArgument, "it is not recording; start a recording first")
+}
+
+impl Instance {
+    /// Records every tick and event to an MCAP file, which a thread of its own writes. Ticks never wait for it.
+    /// A file that has this name already is moved aside: `run.mcap` becomes `run.1.mcap`, or the next number.
+    pub fn record(&mut self, path: impl AsRef<Path>, options: &RecordOptions) -> Result<()> {
+        ensure!(self.recorder().is_none(), Busy, "the instance is recording already; stop that first");
+        self.synchronize(Access::Submit);
+        let state_bytes = self.guards.json.len() + self.snapshot_size();
+        self.recording = Some(ActiveRecording::start(path.as_ref(), options, &self.pipeline, state_bytes)?);
         Ok(())
+    }
+
+    /// Adds a channel of the caller's own to the recording, with a name for each of its elements.
+    pub fn channel(&self, name: &str, elements: &[impl AsRef<str>]) -> Result<Channel> {
+        self.recorder().ok_or_else(not_recording)?.channel(name, elements)
     }
 
     /// How the recording is going, if there is one. Real-time.
     pub fn recording(&self) -> Option<RecordingStatistics> {
-        self.recording.as_ref().map(|recording| recording.recorder.statistics())
+        self.recorder().map(|recorder| recorder.statistics())
     }
 
     /// Writes what is queued, and closes the file. Dropping the instance does so too.
     pub fn stop_recording(&mut self) -> Result<RecordingStatistics> {
-        self.recording.take().ok_or_else(|| error!(InvalidArgument, "the instance is not recording"))?.recorder.finish()
+        let recording = self.recording.take().filter(|recording| !recording.handle().is_closed());
+        recording.ok_or_else(not_recording)?.handle().finish()
     }
 
-    /// Sets the time of the records that follow.
+    /// One that a loop has closed may be here still.
+    pub(crate) fn recorder(&self) -> Option<&Arc<RecorderHandle>> {
+        self.recording.as_deref().map(ActiveRecording::handle).filter(|recorder| !recorder.is_closed())
+    }
+
+    /// Call it only between ticks.
+    pub(crate) fn exchange_recording(&mut self, recording: &mut Option<Box<ActiveRecording>>) {
+        std::mem::swap(&mut self.recording, recording);
+    }
+
+    /// Sets the time of the records that follow. Without one, the monotonic clock is read.
     pub(crate) fn set_time(&mut self, time_ns: Option<i64>) {
-        if let Some(recording) = &mut self.recording {
-            recording.time_ns = time_ns;
-        }
+        self.time_ns = time_ns;
+    }
+
+    fn stamp(&self) -> Stamp {
+        Stamp { time_ns: self.time_ns.unwrap_or_else(monotonic_ns), mode: self.mode() }
     }
 
     fn change_bytes(&self) -> usize {
@@ -120,20 +121,20 @@ impl Instance {
     /// Records an intervention that has just been made, with the state that it left.
     pub(crate) fn record_change(&mut self, kind: Kind) {
         let Some(mut recording) = self.recording.take() else { return };
-        let time_ns = recording.time_ns.unwrap_or_else(monotonic_ns);
+        let (stamp, is_first) = (self.stamp(), !std::mem::replace(&mut recording.has_started, true));
         let change = Change {
             tick: self.state.ticks,
             fingerprint: self.pipeline.fingerprint(),
             guards_bytes: self.guards.json.len() as u64,
         };
         // The first record waits until now, when it is known whose clock the times are on.
-        let kinds: &[Kind] = match (std::mem::replace(&mut recording.has_started, true), kind) {
-            (true, _) => &[kind],
-            (false, Kind::Start | Kind::Snapshot) => &[Kind::Start],
-            (false, _) => &[Kind::Start, kind],
+        let kinds: &[Kind] = match kind {
+            _ if !is_first => &[kind],
+            Kind::Start | Kind::Snapshot => &[Kind::Start],
+            _ => &[Kind::Start, kind],
         };
         for &kind in kinds {
-            let is_queued = recording.recorder.push(kind, time_ns, self.change_bytes(), |put| {
+            let is_queued = recording.recorder.push(kind, stamp, self.change_bytes(), |put| {
                 put(bytemuck::bytes_of(&change));
                 put(&self.guards.json);
                 self.save_in_parts(put);
@@ -141,21 +142,86 @@ impl Instance {
             (recording.ticks_to_snapshot, recording.has_gap) = (recording.snapshot_interval, !is_queued);
         }
         self.recording = Some(recording);
+        if is_first {
+            self.record_standing_fault();
+        }
+    }
+
+    fn record_standing_fault(&mut self) {
+        if let Some(fault) = self.fault() {
+            let message = self.message.clone();
+            self.explain(fault, Status::Faulted);
+            self.record_refusal(Kind::Fault, fault);
+            self.message = message;
+        }
+    }
+
+    /// Records a fault, or the first of a run of skipped ticks, with the instance's message.
+    pub(super) fn record_refusal(&mut self, kind: Kind, Fault { tick, cause, .. }: Fault) {
+        let Some(stamp) = self.recording.as_ref().is_some_and(|it| it.has_started).then(|| self.stamp()) else {
+            return;
+        };
+        let Some(recording) = &mut self.recording else { return };
+        let note = Note { tick, cause: cause as i32, name_bytes: cause.name().len() as u32 };
+        let parts = [bytemuck::bytes_of(&note), cause.name().as_bytes(), self.message.as_str().as_bytes()];
+        let bytes = parts.iter().map(|part| part.len()).sum();
+        recording.has_gap |= !recording.recorder.push(kind, stamp, bytes, |put| parts.into_iter().for_each(put));
+    }
+
+    /// Takes on the guards and the state that another recording holds, and records that as the event which it was.
+    pub(crate) fn replay_change(
+        &mut self,
+        kind: Kind,
+        guards: Option<Arc<ActiveGuards>>,
+        snapshot: Option<&[u8]>,
+    ) -> Result<()> {
+        let (recording, was_faulted) = (self.recording.take(), self.fault().is_some());
+        if let Some(mut guards) = guards {
+            self.exchange_guards(&mut guards, true);
+        }
+        let restored = snapshot.map_or(Ok(()), |snapshot| self.restore(snapshot));
+        self.recording = recording;
+        restored.map_err(|status| Error::new(status, self.message()))?;
+        if !was_faulted {
+            self.record_standing_fault();
+        }
+        self.record_change(kind);
+        Ok(())
     }
 
     /// Notes the sampled inputs, before any guard has touched them.
     pub(super) fn record_inputs(&mut self) {
-        let is_due = |recording: &Recording| {
+        if let Some(recording) = &mut self.recording
+            && recording.recorder.take_snapshot_request()
+        {
+            recording.ticks_to_snapshot = 0;
+        }
+        let is_due = |recording: &ActiveRecording| {
             (recording.ticks_to_snapshot == 0 || recording.has_gap) && recording.recorder.has_room(self.change_bytes())
         };
         if self.recording.as_deref().is_some_and(is_due) {
             self.record_change(Kind::Snapshot);
         }
+        let mode = self.mode();
         let Some(recording) = &mut self.recording else { return };
+        recording.mode = mode;
+        recording.ages_ns.fill(UNKNOWN_AGE);
         let mut start = 0;
         for bytes in (0..self.pipeline.inputs().len()).map(|input| self.executor.input(input)) {
             recording.inputs[start..][..bytes.len()].copy_from_slice(bytes);
             start += bytes.len();
+        }
+    }
+
+    /// Notes how old each of the sampled inputs is.
+    #[inline]
+    pub(crate) fn record_ages(&mut self, age_ns: impl Fn(usize) -> Option<i64>) {
+        if let Some(recording) = &mut self.recording {
+            recording
+                .ages_ns
+                .iter_mut()
+                .enumerate()
+                .for_each(|(input, age)| *age = age_ns(input).unwrap_or(UNKNOWN_AGE));
         }
     }
 
@@ -186,7 +252,7 @@ impl Instance {
     }
 
     /// Queues the last tick, once its outputs have been released or withheld.
-    pub(crate) fn record_tick(&mut self, latch_ns: i64, timing: Timing) {
+    pub(crate) fn record_tick(&mut self, latch_ns: i64, timing: Timing, overruns: Overruns) {
         // After a gap, ticks must not take the room of the snapshot that makes them replayable.
         let yields =
             self.recording.as_deref().is_some_and(|it| it.has_gap && it.recorder.could_hold(self.change_bytes()));
@@ -195,37 +261,31 @@ impl Instance {
         let is_safe = |output: usize| state.interlock.fault.is_some() && guards.has_safe_values[output];
         let are_ready = (0..state.ports.len()).all(|output| is_safe(output) || state.ports[output].is_ready != 0);
         let tick = Tick { timing, has_outputs: recording.tick.has_outputs & u16::from(are_ready), ..recording.tick };
-        let parts = [bytemuck::bytes_of(&tick), &recording.inputs, &state.outputs, bytemuck::bytes_of(&recording.pace)];
+        let before = [bytemuck::bytes_of(&tick), &recording.inputs];
+        let after = [
+            bytemuck::bytes_of(&recording.pace),
+            bytemuck::bytes_of(&overruns),
+            bytemuck::cast_slice(&recording.ages_ns),
+        ];
+        let bytes = before.iter().chain(&after).map(|part| part.len()).sum::<usize>() + state.outputs.len();
         let is_queued = if yields {
             recording.recorder.skip()
         } else {
-            recording.recorder.push(Kind::Tick, latch_ns, parts.iter().map(|part| part.len()).sum(), |put| {
-                parts[..2].iter().for_each(|part| put(part));
+            recording.recorder.push(Kind::Tick, Stamp { time_ns: latch_ns, mode: recording.mode }, bytes, |put| {
+                before.iter().for_each(|part| put(part));
                 for (output, range) in self.output_packing.ranges.iter().enumerate() {
                     put(&(if is_safe(output) { &guards.safe_values } else { &state.outputs })[range.clone()]);
                 }
-                put(parts[3]);
+                after.iter().for_each(|part| put(part));
             })
         };
         recording.ticks_to_snapshot = recording.ticks_to_snapshot.saturating_sub(1);
         recording.has_gap |= !is_queued;
 
-        let has_failed = recording.recorder.statistics().has_failed;
+        let has_failed = recording.handle().statistics().has_failed;
         if (has_failed || !is_queued) && !std::mem::replace(&mut recording.has_warned, true) {
             let cause = if has_failed { "its file cannot be written" } else { "its queue is full" };
             self.events.log(Level::Warn, format_args!("tick {}: the recorder is losing records: {cause}", tick.number));
         }
-    }
-}
-
-fn signal(folder: &str, port: &Port) -> Signal {
-    let count = port.element_count();
-    let is_distinct = |names: &[String]| names.iter().collect::<std::collections::HashSet<_>>().len() == count;
-    let names = port.axes.iter().map(|axis| &axis.names).find(|names| names.len() == count && is_distinct(names));
-    Signal {
-        topic: format!("/{folder}/{}", port.name),
-        dtype: port.dtype,
-        count,
-        names: names.cloned().unwrap_or_default(),
     }
 }

@@ -79,6 +79,15 @@ impl Executor {
         self.progress.mode as usize
     }
 
+    /// The robot's taps are those of its policies, one mode after another.
+    pub fn tap(&self, tap: usize, mode: usize) -> Option<&[u8]> {
+        let earlier = self.robot.modes[..mode].iter().flat_map(|mode| &mode.policy);
+        let own = tap.checked_sub(earlier.map(|policy| policy.part.pipeline.taps().len()).sum())?;
+        let (pipeline, executor) =
+            (&self.robot.modes[mode].policy.as_ref()?.part.pipeline, self.policies[mode].as_ref()?);
+        (own < pipeline.taps().len()).then(|| executor.tap(pipeline, own))
+    }
+
     /// Starts a mode from its beginning.
     pub fn enter(&mut self, mode: usize) {
         self.progress = Progress { mode: mode as u64, ..Progress::zeroed() };

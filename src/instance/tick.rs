@@ -11,7 +11,7 @@ use crate::cache::{prefetch, prefetch_code};
 use crate::error::{Status, catch_panic};
 use crate::float_mode::StandardMode;
 use crate::telemetry::monotonic_ns;
-use crate::telemetry::record::Timing;
+use crate::telemetry::record::{Overruns, Timing};
 
 /// How a tick stands between its computation and its commit.
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,8 @@ impl Instance {
             if was_tripped_meanwhile { self.withhold() } else { self.release() }
         }
         if let Some(latch_ns) = latch_ns {
-            self.record_tick(latch_ns, Timing { compute_ns: monotonic_ns() - latch_ns, ..Timing::default() });
+            let timing = Timing { compute_ns: monotonic_ns() - latch_ns, ..Timing::default() };
+            self.record_tick(latch_ns, timing, Overruns::default());
         }
         if was_tripped_meanwhile {
             self.notice_trip();

@@ -26,6 +26,7 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
 
     let mut inputs: HashMap<PortId, Value> = HashMap::new();
     let mut outputs: HashMap<PortId, Value> = HashMap::new();
+    let mut taps = Vec::new();
     let (mut outline, mut warnings) = (Outline::of(&description), description.warnings.clone());
     for (turn, &position) in description.wiring.order.iter().enumerate() {
         let node = &description.nodes[position];
@@ -43,11 +44,19 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
             values.push(value);
         }
         let used = (0..node.outputs.len()).map(|port| PortId { node: position, port });
-        let used: Vec<PortId> = used.filter(|id| description.wiring.used.contains(id)).collect();
+        let is_wanted = |id: &PortId| {
+            description.wiring.used.contains(id) || loader.options.is_tapped(&description.output(*id).name)
+        };
+        let (used, unused): (Vec<PortId>, Vec<PortId>) = used.partition(is_wanted);
+        outline.tap_names.extend(unused.iter().map(|&id| description.output(id).name.clone()));
         let place = format!("node '{}'", node.name);
         let (file, model) = open_node(loader, node).at(&place)?;
         let pairing = Pairing { node, warnings: RefCell::default() };
         let results = pairing.import(loader, &*model, &values, &used).at(files.describe(file)).at(&place)?;
+        // Where an input and an output share a name, the tap is the output.
+        let is_named_once = |port: &Port| node.outputs.iter().all(|output| output.name != port.name);
+        taps.extend(node.inputs.iter().cloned().zip(values).filter(|(port, _)| is_named_once(port)));
+        taps.extend(used.iter().map(|&id| description.output(id).clone()).zip(results.iter().cloned()));
         outputs.extend(used.into_iter().zip(results));
 
         warnings.extend(pairing.warnings.take().iter().map(|warning| format!("{place}: {warning}")));
@@ -76,6 +85,7 @@ pub(super) fn wire(loader: &mut Loader, name: &str) -> Result<Wired> {
             .iter()
             .map(|id| (description.output(*id).clone(), outputs[id].clone()))
             .collect(),
+        taps,
         states,
         frequency: description.frequency,
         outline,

@@ -27,6 +27,8 @@ use crate::tensor::DType;
 pub(super) struct Wired {
     pub inputs: Vec<(Port, Value)>,
     pub outputs: Vec<(Port, Value)>,
+    /// The inner values that may be asked for.
+    pub taps: Vec<(Port, Value)>,
     pub states: Vec<State>,
     pub frequency: Option<f64>,
     pub warnings: Vec<String>,
@@ -147,7 +149,7 @@ fn load_with(options: &LoadOptions, locate: &dyn Fn() -> Result<Found>) -> Resul
     drop(files);
     let loaded = compile(graph, wired, gpu, options, fingerprint, clock).at(&place)?;
     loaded.warnings.iter().for_each(|warning| log::warn!("{place}: {warning}"));
-    Ok(Pipeline(Arc::new(Loaded { folder, ..loaded })))
+    Ok(Pipeline(Arc::new(Loaded { name: place, folder, ..loaded })))
 }
 
 fn compile(
@@ -162,7 +164,10 @@ fn compile(
         Some(_) => Default::default(),
         None => (checks::constant_gains(&wired)?, checks::unwired_state(&graph, &wired)),
     };
-    let Wired { inputs, outputs, states, frequency, mut warnings, mut outline } = wired;
+    let Wired { inputs, outputs, taps, states, frequency, mut warnings, mut outline } = wired;
+    outline.tap_names.extend(taps.iter().map(|(port, _)| port.name.clone()));
+    let (taps, tap_values): (Vec<_>, Vec<_>) =
+        taps.into_iter().filter(|(port, _)| options.is_tapped(&port.name)).unzip();
     let ((inputs, input_values), (outputs, output_values)): ((Vec<_>, Vec<_>), (Vec<_>, Vec<_>)) =
         (inputs.into_iter().unzip(), outputs.into_iter().unzip());
     let is_bare = inputs.iter().all(|port| port.name == port.short_name);
@@ -188,11 +193,11 @@ fn compile(
     let constant_gains = outputs.iter().zip(&output_values).map(constant).collect::<Result<_>>()?;
     let ports = Dataflow {
         inputs: input_values.iter().map(Value::node).collect(),
-        outputs: output_values.iter().map(Value::span).collect::<Result<_>>()?,
+        outputs: output_values.iter().chain(&tap_values).map(Value::span).collect::<Result<_>>()?,
         states,
         nodes: Vec::new(),
     };
-    drop((input_values, output_values));
+    drop((input_values, output_values, tap_values));
     warnings.extend(graph.frozen_recurrences(&ports).iter().map(|operator| {
         format!(
             "the recurrent layer {operator} starts each tick from the same constant state, so it remembers nothing; \
@@ -214,8 +219,11 @@ fn compile(
     let fingerprint = fingerprint(models, &inputs, &outputs, &outline);
     let phases = clock.finish(&compiled.module_times);
     Ok(Loaded {
+        name: String::new(),
         inputs,
         outputs,
+        taps,
+        weights: options.plan.weights,
         precisions,
         frequency,
         warnings,

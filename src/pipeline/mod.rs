@@ -25,7 +25,7 @@ pub(crate) use segment::LoneSegment;
 use crate::backend::{Accelerator, Compiled, Machine};
 use crate::bundle::Port;
 use crate::error::{Message, Result, Status, bail};
-use crate::plan::{Layout, StepLabel};
+use crate::plan::{Layout, StepLabel, WeightType};
 use crate::robot::NamedGuards;
 use crate::tensor::DType;
 
@@ -43,8 +43,12 @@ use crate::tensor::DType;
 pub struct Pipeline(Arc<Loaded>);
 
 struct Loaded {
+    /// The file that it was loaded from.
+    name: String,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    taps: Vec<Port>,
+    weights: WeightType,
     /// For each output, the coarsest float that it is computed with.
     precisions: Vec<DType>,
     frequency: Option<f64>,
@@ -79,6 +83,11 @@ impl Pipeline {
     /// The ports that the caller reads.
     pub fn outputs(&self) -> &[Port] {
         &self.0.outputs
+    }
+
+    /// The inner values that [`LoadOptions::tap`] asked for.
+    pub fn taps(&self) -> &[Port] {
+        &self.0.taps
     }
 
     /// The index of the input called `node/port`, or `port` if only one node has it.

@@ -69,6 +69,7 @@ pub struct LoadOptions {
     pub(super) threads: Threads,
     pub(super) plan: PlanOptions,
     pub(super) guards: Option<PathBuf>,
+    pub(super) taps: Vec<String>,
 }
 
 impl LoadOptions {
@@ -184,6 +185,36 @@ impl LoadOptions {
         Self { guards: Some(file.into()), ..self }
     }
 
+    /// Keeps an inner value for a [`Replay`](crate::Replay) to show: a node's input or output as `NODE/PORT`, or a
+    /// recipe's term as `observation/TERM`. `NODE` alone means all of that node's. In a robot, `MODE/` may come first.
+    pub fn tap(mut self, name: impl Into<String>) -> Self {
+        self.taps.push(name.into());
+        self
+    }
+
+    pub(super) fn is_tapped(&self, name: &str) -> bool {
+        self.taps.iter().any(|tap| is_within(name, tap))
+    }
+
+    fn check_taps(&self, pipeline: &Pipeline) -> Result<()> {
+        let names = &pipeline.0.outline.tap_names;
+        for tap in &self.taps {
+            let is_in_mode =
+                |name: &String| pipeline.modes().iter().any(|mode| is_within(name, &format!("{mode}/{tap}")));
+            ensure!(
+                pipeline.taps().iter().any(|port| is_within(&port.name, tap) || is_in_mode(&port.name)),
+                NotFound,
+                "there is no value '{tap}' to tap; {}",
+                if names.is_empty() {
+                    "a bare model has only its ports".into()
+                } else {
+                    format!("use one of {}", names.join(", "))
+                }
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn compile(&self, locate: impl Fn() -> Result<Found>) -> Result<Pipeline> {
         let read = |path: &PathBuf| {
             let files = Files::in_folder(path.parent().unwrap_or(Path::new("")), true);
@@ -192,7 +223,13 @@ impl LoadOptions {
             NamedGuards::parse(&files.read(&name, limits::DESCRIPTION_BYTES)?, files.describe(&name)).at(path.display())
         };
         let guards = self.guards.as_ref().map(read).transpose()?;
+        ensure!(
+            self.taps.is_empty() || self.device == Device::Cpu,
+            InvalidArgument,
+            "taps are for the CPU; leave the device out"
+        );
         let mut pipeline = load::load(self, locate)?;
+        self.check_taps(&pipeline)?;
         if guards.is_some() {
             pipeline.loading().guards = guards;
         }
@@ -214,4 +251,9 @@ impl LoadOptions {
     pub(crate) fn locator(&self) -> Locator {
         Locator { allow_outside: self.allow_outside_paths, recipe: if self.recipe { Wanted::Yes } else { Wanted::No } }
     }
+}
+
+/// Whether a name is `group`, or starts with it and a slash.
+fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

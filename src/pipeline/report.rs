@@ -1,5 +1,7 @@
 //! What `spinal inspect` shows. The JSON's fields are kept for good.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -29,6 +31,8 @@ pub(super) struct Outline {
     /// Those of a description's files that it has no hash of.
     pub unhashed_files: Vec<String>,
     pub segments: Vec<Value>,
+    /// The names of all values that could be tapped.
+    pub tap_names: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -119,8 +123,8 @@ fn structure(
         |pairs: &[(String, String)]| Value::from_iter(pairs.iter().map(|(from, to)| json!({"from": from, "to": to})));
     json!({
         "frequency_hz": frequency,
-        "inputs": Value::from_iter(inputs.iter().map(port)),
-        "outputs": Value::from_iter(outputs.iter().map(port)),
+        "inputs": Value::from_iter(inputs.iter().map(Port::to_json)),
+        "outputs": Value::from_iter(outputs.iter().map(Port::to_json)),
         "nodes": outline.nodes,
         "data_flow": connections(&outline.forward),
         "feedback": connections(&outline.feedback),
@@ -148,6 +152,26 @@ impl Pipeline {
         self.report().to_string()
     }
 
+    /// What a recording says of it. `spinal`, `processor`, `device`, `simd` and `weights` decide the bits of a result.
+    pub(crate) fn recorded_facts(&self) -> BTreeMap<String, String> {
+        let report = self.report();
+        let text = |key: &str| report[key].as_str().unwrap_or_default().to_owned();
+        let facts = [
+            ("spinal", env!("CARGO_PKG_VERSION").into()),
+            ("processor", std::env::consts::ARCH.into()),
+            ("device", text("device")),
+            ("simd", text("simd")),
+            ("weights", format!("{:?}", self.0.weights).to_lowercase()),
+            ("pipeline", self.0.name.clone()),
+            ("fingerprint", self.fingerprint().iter().map(|byte| format!("{byte:02x}")).collect()),
+            ("frequency_hz", report["frequency_hz"].to_string()),
+            ("inputs", report["inputs"].to_string()),
+            ("outputs", report["outputs"].to_string()),
+            ("modes", json!(self.modes()).to_string()),
+        ];
+        facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
+    }
+
     fn report(&self) -> Value {
         let loaded = &self.0;
         let mut report =
@@ -172,21 +196,4 @@ impl Pipeline {
         }
         report
     }
-}
-
-fn port(port: &Port) -> Value {
-    let axes = port.axes.iter().map(|axis| {
-        json!({"kind": axis.kind, "names": axis.names, "temporal": axis.is_temporal, "period_ms": axis.period.map(|seconds| seconds * 1e3)})
-    });
-    json!({
-        "name": port.name,
-        "short_name": port.short_name,
-        "dtype": port.dtype.name(),
-        "shape": port.shape,
-        "kind": port.kind,
-        "is_setpoint": port.is_setpoint,
-        "frame": port.frame,
-        "reference_frame": port.reference_frame,
-        "axes": Value::from_iter(axes),
-    })
 }

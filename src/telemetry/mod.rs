@@ -2,17 +2,17 @@
 
 mod events;
 mod histogram;
-mod plots;
 pub(crate) mod record;
 mod recorder;
+mod signal;
 
 use bytemuck::Pod;
 pub(crate) use events::{Collector, Events, RETIRED_TENSORS};
 pub use histogram::Distribution;
 pub(crate) use histogram::{Counter, Histogram};
-pub(crate) use plots::Signal;
-pub(crate) use recorder::Recorder;
-pub use recorder::RecordingStatistics;
+pub use recorder::{Channel, RecordOptions, RecordingStatistics};
+pub(crate) use recorder::{Contents, Recorder, RecorderHandle, Stamp, is_mcap, mcap_options};
+pub(crate) use signal::Signal;
 
 /// CLOCK_MONOTONIC in nanoseconds. The vDSO answers, so this is no system call.
 #[inline]

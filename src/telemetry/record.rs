@@ -1,6 +1,8 @@
 //! The exact records of a recording, from which it is replayed. All numbers are little-endian.
 //!
-//! Each is a [`Header`], a body and a CRC-32 of both, stored in base64 as the message `{"record":"..."}`.
+//! Each is a [`Header`], a body and a CRC-32 of both, stored in base64 as the message `{"record":"..."}`. From format 2
+//! on, a tick's floats are stored once: a port that its own topic gives exactly is zeroed in the message, but not for
+//! the CRC.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytemuck::{Pod, Zeroable};
@@ -9,15 +11,24 @@ use bytemuck::{Pod, Zeroable};
 pub const VERSION: &str = "2";
 /// Its ticks have no pace, and its snapshots are of their own format 1.
 pub const FIRST_VERSION: &str = "1";
-/// The name of the MCAP metadata record that holds `format`, `spinal` and `processor`.
+/// The MCAP metadata record that describes a file.
 pub const METADATA: &str = "spinal";
+/// The one that describes a channel of the caller's, before its first message.
+pub const CHANNEL_METADATA: &str = "spinal.channel";
+/// The one that ends a whole file. Its `next_sequence` shows whether the last records were lost.
+pub const END_METADATA: &str = "spinal.end";
 pub const TOPIC: &str = "/spinal/replay";
+/// As an input's age.
+pub const UNKNOWN_AGE: i64 = i64::MIN;
 
 const OPENING: &str = r#"{"record":""#;
 const CLOSING: &str = r#""}"#;
 
-/// What a record is about. A tick's body is a [`Tick`], its packed inputs and outputs, and its pace. Every other body
-/// is a [`Change`], the guard settings as JSON, and a snapshot: the state after the change.
+/// What a record is about.
+///
+/// A tick's body is a [`Tick`], its packed inputs and outputs, and from format 2 on its pace, its [`Overruns`] and each
+/// input's age as an `i64`. A fault's or a skip's is a [`Note`] and its texts. Every other body is a [`Change`], the
+/// guard settings as JSON, and a snapshot: the state after the change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Tick,
@@ -33,26 +44,64 @@ pub enum Kind {
     Resume,
     Stale,
     Mode,
+    Fault,
+    Skip,
 }
 
 impl Kind {
-    pub fn name(code: u64) -> &'static str {
-        let names = [
-            "tick", "start", "snapshot", "guards", "reset", "restore", "clear", "trip", "swap", "pause", "resume",
-            "stale", "mode",
-        ];
-        names.get(code as usize).unwrap_or(&"unknown")
+    const ALL: [(Self, &str); 15] = [
+        (Self::Tick, "tick"),
+        (Self::Start, "start"),
+        (Self::Snapshot, "snapshot"),
+        (Self::Guards, "guards"),
+        (Self::Reset, "reset"),
+        (Self::Restore, "restore"),
+        (Self::Clear, "clear"),
+        (Self::Trip, "trip"),
+        (Self::Swap, "swap"),
+        (Self::Pause, "pause"),
+        (Self::Resume, "resume"),
+        (Self::Stale, "stale"),
+        (Self::Mode, "mode"),
+        (Self::Fault, "fault"),
+        (Self::Skip, "skip"),
+    ];
+
+    pub fn from_code(code: u32) -> Option<Self> {
+        Self::ALL.get(code as usize).map(|kind| kind.0)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    /// Whether a replay can start from such a record.
+    pub fn has_state(self) -> bool {
+        !matches!(self, Self::Tick | Self::Fault | Self::Skip)
+    }
+
+    /// Whether its guard settings are news.
+    pub fn shows_guards(self) -> bool {
+        matches!(self, Self::Start | Self::Guards | Self::Swap)
     }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    pub kind: u64,
+    pub kind: u32,
+    /// A robot's mode, counted from 1; else 0.
+    pub mode: u32,
     /// Counts dropped records too, so that a gap shows.
     pub sequence: u64,
     pub time_ns: i64,
     pub body_bytes: u64,
+}
+
+impl Header {
+    pub fn mode(&self) -> Option<usize> {
+        (self.mode as usize).checked_sub(1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -78,6 +127,23 @@ pub struct Tick {
     pub has_outputs: u16,
 }
 
+/// What a loop has counted since its last tick.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Overruns {
+    pub missed_deadlines: u32,
+    pub skipped_periods: u32,
+}
+
+/// The name of the cause follows, and then the message.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Note {
+    pub tick: u64,
+    pub cause: i32,
+    pub name_bytes: u32,
+}
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Change {
@@ -93,21 +159,20 @@ pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     Some((bytemuck::pod_read_unaligned(front), rest))
 }
 
-/// A header and body, as a message.
-pub fn encode(record: &[u8]) -> String {
-    let checked = [record, &crc32fast::hash(record).to_le_bytes()].concat();
-    [OPENING, &BASE64_STANDARD.encode(checked), CLOSING].concat()
+pub fn checksum(record: &[u8]) -> [u8; 4] {
+    crc32fast::hash(record).to_le_bytes()
 }
 
-/// A message's header and body, if it is whole.
-pub fn decode(message: &[u8]) -> Option<Vec<u8>> {
+/// A header, body and checksum, as a message.
+pub fn encode(stored: &[u8]) -> String {
+    [OPENING, &BASE64_STANDARD.encode(stored), CLOSING].concat()
+}
+
+/// A message's header and body, and the checksum that they should have.
+pub fn decode(message: &[u8]) -> Option<(Vec<u8>, [u8; 4])> {
     let mut record =
         BASE64_STANDARD.decode(message.strip_prefix(OPENING.as_bytes())?.strip_suffix(CLOSING.as_bytes())?).ok()?;
-    let checksum = record.split_off(record.len().checked_sub(size_of::<u32>())?);
-    (checksum == crc32fast::hash(&record).to_le_bytes()).then_some(record)
-}
-
-/// What, beside the pipeline and the inputs, decides the bits of a result.
-pub fn origin() -> [(&'static str, String); 2] {
-    [("spinal", env!("CARGO_PKG_VERSION").into()), ("processor", std::env::consts::ARCH.into())]
+    let checksum = *record.last_chunk()?;
+    record.truncate(record.len() - size_of_val(&checksum));
+    Some((record, checksum))
 }

@@ -8,9 +8,11 @@ use std::path::Path;
 
 pub use self::compare::{Mismatch, Tolerance, Verification};
 pub use self::file::Trace;
+pub use self::recording::{Entry, RecordedEvent, RecordedTick, Recording, Replay, ReplayedTick};
 use crate::error::{Context, Result, ensure};
 use crate::instance::{Action, Guards, Instance};
 use crate::pipeline::{Pipeline, Robot};
+use crate::telemetry::is_mcap;
 
 impl Pipeline {
     /// Replays a trace or a recording on a new instance, up to the first difference. `None` is the trace beside the
@@ -23,10 +25,10 @@ impl Pipeline {
         if let Some(robot) = self.robot().filter(|_| trace.is_none() && !path.exists()) {
             return verify_parts(robot, tolerance);
         }
-        if recording::is_mcap(&path) {
+        if is_mcap(&path) {
             // A recording is held to every bit, unless the caller asks for less.
             let tolerance = Some(tolerance).filter(|&tolerance| tolerance != Tolerance::default());
-            return recording::replay(self, &path, tolerance).at(path.display());
+            return recording::verify(self, &path, tolerance).at(path.display());
         }
         Trace::load(self, &path)?.replay(self, tolerance)
     }

@@ -17,7 +17,7 @@ const MS: i64 = 1_000_000;
 /// A probe in a 50 Hz loop on the caller's clock.
 pub struct Rig {
     pub control: Loop,
-    writer: Writer,
+    pub writer: Writer,
     reader: Reader,
 }
 

@@ -16,6 +16,7 @@ mod mapped;
 mod model;
 mod probe;
 mod recording;
+mod recording_files;
 mod released;
 mod robots;
 mod rules;

@@ -86,6 +86,42 @@ static void on_its_own_thread(const char *recording) {
     OK(spinal_pipeline_verify(doubled, recording, NULL));
 }
 
+static void with_a_black_box(const char *recording) {
+    const char *const names[] = {"volts", "amperes"};
+    const DLTensor input = VECTOR(position, SPINAL_FLOAT32, 3);
+    spinal_instance *robot = new_probe(probe);
+    spinal_loop *loop;
+    spinal_channel *battery;
+    PREPARED(spinal_loop_options, options);
+    PREPARED(spinal_record_options, black_box);
+    PREPARED(spinal_recording_info, info);
+    options.flags = SPINAL_LOOP_MANUAL_CLOCK;
+    OK(spinal_instance_write(robot, POSITION, &input, 0));
+    OK(spinal_loop_create(robot, &options, &loop));
+    OK(spinal_loop_advance(loop, 100 * MS));
+    EXPECT(SPINAL_INVALID_ARGUMENT, spinal_channel_create(NULL, loop, "battery", names, 2, &battery));
+    SAYS(spinal_last_error(), "not recording");
+
+    black_box.black_box_ns = 1000 * MS, black_box.flags = 2;
+    EXPECT(SPINAL_INVALID_ARGUMENT, spinal_loop_record(loop, recording, &black_box, NULL));
+    black_box.flags = SPINAL_RECORD_BLOCKING;
+    CHECK(!unlink(recording));
+    OK(spinal_loop_record(loop, recording, &black_box, NULL));
+    OK(spinal_channel_create(NULL, loop, "battery", names, 2, &battery));
+    EXPECT(SPINAL_TENSOR_MISMATCH, spinal_channel_write(battery, (double[]){48}, 1, SPINAL_NOW));
+    OK(spinal_channel_write(battery, (double[]){48, 3}, 2, SPINAL_NOW));
+    OK(spinal_loop_advance(loop, 100 * MS));
+    CHECK(access(recording, F_OK));
+    OK(spinal_loop_request(loop, SPINAL_REQUEST_TRIP, NULL));
+    OK(spinal_loop_advance(loop, 100 * MS));
+    OK(spinal_loop_stop_recording(loop, &info));
+    CHECK(info.written > 10 && !info.dropped && !info.is_recording);
+    spinal_loop_free(loop);
+    EXPECT(SPINAL_EXPIRED, spinal_channel_write(battery, (double[]){48, 3}, 2, SPINAL_NOW));
+    spinal_channel_free(battery);
+    OK(spinal_pipeline_verify(probe, recording, NULL));
+}
+
 static void in_lock_step(void) {
     double joints[4] = {30, 99, 10, 20}, targets[4] = {0}, row[4] = {0};
     const DLTensor input = VECTOR(joints, SPINAL_FLOAT64, 4), output = VECTOR(targets, SPINAL_FLOAT64, 4);
@@ -293,6 +329,7 @@ int main(int argc, char **argv) {
     OK(spinal_pipeline_load(argv[2], NULL, &doubled));
     CHECK(allocator_calls > 10);
     on_its_own_thread(argv[3]);
+    with_a_black_box(argv[3]);
     in_lock_step();
     each_guard_latches_with_its_own_cause();
     on_triggers();

@@ -14,7 +14,7 @@ type Output = (Port, Value);
 pub(super) struct Action<'a> {
     recipe: &'a Recipe,
     /// The joint that each element drives.
-    joints: Vec<usize>,
+    pub joints: Vec<usize>,
     /// Those whose element is a velocity.
     wheels: Vec<usize>,
     /// The action of the tick before, clipped but not scaled.

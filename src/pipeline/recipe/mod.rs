@@ -5,6 +5,7 @@ mod network;
 mod observation;
 mod rotation;
 mod sources;
+mod taps;
 
 pub(super) use observation::Share;
 
@@ -36,6 +37,7 @@ pub(super) fn wire(loader: &mut Loader, sourced: &Sourced) -> Result<Wired> {
         graph.begin_node("action");
         let (outputs, warnings) = action.outputs(&loader.importer, &raw).at("action")?;
 
+        let taps = taps::taps(&recipe, &observation, (&raw, &action.joints))?;
         let node = NodeOutline::new(network::NODE, &recipe.model, &format, &*model);
         let outline = Outline {
             nodes: vec![node],
@@ -49,6 +51,7 @@ pub(super) fn wire(loader: &mut Loader, sourced: &Sourced) -> Result<Wired> {
         Ok(Wired {
             inputs: sources.ports(),
             outputs,
+            taps,
             frequency: Some(frequency),
             warnings,
             outline,

@@ -15,6 +15,8 @@ pub(super) struct Observation {
     /// By the model's input that the terms name, if they do.
     pub inputs: IndexMap<Option<String>, Value>,
     pub shares: Vec<Share>,
+    /// Each term as it is at this tick, after its offset, clip and scale.
+    pub terms: Vec<Value>,
 }
 
 /// The elements that one term fills. These are fields of `inspect`'s JSON.
@@ -49,7 +51,8 @@ impl Observation {
         }
         importer.graph.begin_operator("terms".into());
         let depth = shares.iter().flat_map(|share| &share.ages).max().map_or(1, |oldest| oldest + 1);
-        let frames = with_history(importer, &frame.finish()?, depth, recipe.history_start)?;
+        let newest = frame.finish()?;
+        let frames = with_history(importer, &newest, depth, recipe.history_start)?;
 
         // Each value that is fed: its term, and which of the term's ages it has.
         let mut values: Vec<(usize, usize)> = shares
@@ -78,7 +81,8 @@ impl Observation {
             parts.push(frames.at(0, depth - 1 - share.ages[nth])?.narrow(0, columns[term], share.size)?);
         }
         let inputs = parts.into_iter().map(|(input, (_, parts))| Ok((input, ops::concat(&parts, 0)?)));
-        Ok(Self { inputs: inputs.collect::<Result<_>>()?, shares })
+        let terms = shares.iter().zip(columns).map(|(share, column)| newest.narrow(0, column, share.size));
+        Ok(Self { inputs: inputs.collect::<Result<_>>()?, terms: terms.collect::<Result<_>>()?, shares })
     }
 
     /// Each term's part of an input, for a message.

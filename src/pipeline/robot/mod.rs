@@ -14,6 +14,7 @@ pub(crate) use self::inputs::{JOINT_POSITIONS, Source, robot_port};
 pub(crate) use self::modes::MOST_FEEDS;
 pub(crate) use self::outputs::{Drive, OUTPUTS, Quantity};
 pub(crate) use self::parts::{Feed, Part};
+use super::report::Outline;
 use super::{Device, LoadOptions, Loaded, Pipeline};
 use crate::backend::{CompileOptions, Compiled};
 use crate::bundle::{Files, Port};
@@ -77,7 +78,7 @@ pub(super) fn load(options: &LoadOptions, files: &Files, name: &str, warnings: V
     let (data, place) = (files.read(name, limits::DESCRIPTION_BYTES)?, files.describe(name));
     let file = RobotFile::parse(&data).at(&place)?;
     let mut loaded = assemble(options, &file, &parts::Home { options, files, name }, warnings).at(&place)?;
-    loaded.folder = files.folder().map(Into::into);
+    (loaded.name, loaded.folder) = (place.clone(), files.folder().map(Into::into));
     loaded.guards = Some(NamedGuards { place, joints: file.joints, section: file.guards.unwrap_or_default() });
     Ok(Pipeline(Arc::new(loaded)))
 }
@@ -103,14 +104,24 @@ fn assemble(options: &LoadOptions, file: &RobotFile, home: &parts::Home, mut war
     let outputs = outputs::ports(&robot);
     let (ort, threads) = (&options.ort, &Default::default());
     let compiling = CompileOptions { accelerator: None, loop_budget: None, portable: options.portable, ort, threads };
+    let (mut taps, mut outline) = (Vec::new(), Outline::default());
+    for (mode, policy) in robot.mode_names.iter().zip(&robot.modes).filter_map(|it| Some((it.0, it.1.policy.as_ref()?)))
+    {
+        let (own, in_mode) = (&policy.part.pipeline.0, |name: &String| format!("{mode}/{name}"));
+        taps.extend(own.taps.iter().map(|port| Port { name: in_mode(&port.name), ..port.clone() }));
+        outline.tap_names.extend(own.outline.tap_names.iter().map(in_mode));
+    }
     Ok(Loaded {
+        name: String::new(),
+        taps,
+        weights: options.plan.weights,
         precisions: outputs.iter().map(|port| port.dtype).collect(),
         constant_gains: vec![None; outputs.len()],
         frequency: Some(frequency),
         folder: None,
         phases: robot.parts().flat_map(|part| part.pipeline.load_phases()).cloned().collect(),
         fingerprint: fingerprint(&robot, &inputs, &outputs),
-        outline: Default::default(),
+        outline,
         compiled: Compiled::new(plan_of_ports(&inputs, &outputs), compiling, &mut warnings)?,
         guards: None,
         robot: Some(Arc::new(robot)),

@@ -62,7 +62,11 @@ impl Home<'_> {
 
     pub fn policy(&self, mode: &str, path: &str) -> Result<Part> {
         let place = format!("mode '{mode}'");
-        let pipeline = self.load(self.options, path, Wanted::IfAny).at(&place)?;
+        let mut options = self.options.clone();
+        for tap in &self.options.taps {
+            options.taps.extend(tap.strip_prefix(mode).and_then(|rest| rest.strip_prefix('/')).map(String::from));
+        }
+        let pipeline = self.load(&options, path, Wanted::IfAny).at(&place)?;
         Ok(Part { place, path: path.into(), pipeline, is_as_exported: true })
     }
 
@@ -70,7 +74,7 @@ impl Home<'_> {
         let place = format!("feed '{name}'");
         let load = || {
             let mut options = self.options.clone().device(given.cuda_device.map_or(Device::Cpu, Device::Cuda));
-            options.threads = Default::default();
+            (options.threads, options.taps) = Default::default();
             options = options.threads(given.threads.unwrap_or(1));
             options.feedback.extend(given.feedback.iter().flatten().map(|(from, to)| (from.clone(), to.clone())));
             let mut pipeline = self.load(&options, &given.pipeline, Wanted::No)?;
