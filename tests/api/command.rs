@@ -12,7 +12,7 @@ use crate::probe::{assert_says, edit_trace, spoil_tiny_trace};
 
 /// Runs a line in which `DATA` and `TEMP` stand for folders. Returns what it printed to each stream.
 #[track_caller]
-fn spinal(code: i32, line: &str, temp: &Path) -> (String, String) {
+pub fn spinal(code: i32, line: &str, temp: &Path) -> (String, String) {
     let expand = |word: &str| word.replace("DATA/", data("").to_str().unwrap()).replace("TEMP", temp.to_str().unwrap());
     let output = Command::new(env!("CARGO_BIN_EXE_spinal")).args(line.split_whitespace().map(expand)).output().unwrap();
     let [printed, complaints] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -21,7 +21,7 @@ fn spinal(code: i32, line: &str, temp: &Path) -> (String, String) {
 }
 
 #[track_caller]
-fn json(code: i32, line: &str, temp: &Path) -> Value {
+pub fn json(code: i32, line: &str, temp: &Path) -> Value {
     serde_json::from_str(&spinal(code, &format!("{line} --json"), temp).0).unwrap()
 }
 

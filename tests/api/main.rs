@@ -3,6 +3,7 @@
 mod abi;
 #[path = "../common/allocations.rs"]
 mod allocations;
+mod analysis;
 mod c;
 mod command;
 #[path = "../common/mod.rs"]

@@ -4,11 +4,13 @@ use serde_json::Value;
 
 use crate::loading::Loading;
 use crate::output::{Output, Table, plain};
-use crate::{Failure, Result};
+use crate::recordings::is_recording;
+use crate::{Failure, Result, summary};
 
 /// Show a pipeline's ports, labels, observation, wiring, Warp segments and memory, and whether its tick is real-time
 ///
-/// A description whose models are missing is shown too, as far as it goes.
+/// A description whose models are missing is shown too, as far as it goes. Given an MCAP recording, it sums up the run:
+/// its length, faults, missed deadlines and the range of each port.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -16,7 +18,11 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, output: Output) -> Result {
-    let json = arguments.loading.options().inspect(&arguments.loading.path)?;
+    let path = &arguments.loading.path;
+    if is_recording(path) || path.extension().is_some_and(|extension| extension == "mcap") {
+        return summary::main(path, output);
+    }
+    let json = arguments.loading.options().inspect(path)?;
     let report: Value = serde_json::from_str(&json).map_err(Failure::input)?;
     output.print(&report, || {
         let sections = [

@@ -31,7 +31,7 @@ pub struct Loading {
     pub path: PathBuf,
     /// A robot's file, or any other YAML file, whose `guards` section to apply
     #[arg(long, value_name = "FILE", help_heading = "Loading")]
-    guards: Option<PathBuf>,
+    pub guards: Option<PathBuf>,
     /// What runs the networks
     #[arg(long, value_enum, default_value = "auto", help_heading = "Loading")]
     engine: EngineName,

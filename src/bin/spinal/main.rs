@@ -2,15 +2,22 @@
 
 mod bench;
 mod cold;
+mod compare;
 mod doctor;
+mod export;
 mod init;
 mod inputs;
 mod inspect;
 mod loading;
 mod modes;
 mod output;
+mod pairing;
 mod profile;
+mod recordings;
+mod repair;
+mod replay;
 mod run;
+mod summary;
 mod verify;
 
 use std::process::ExitCode;
@@ -39,6 +46,10 @@ enum Command {
     Run(run::Arguments),
     Bench(bench::Arguments),
     Profile(profile::Arguments),
+    Compare(compare::Arguments),
+    Replay(replay::Arguments),
+    Export(export::Arguments),
+    Repair(repair::Arguments),
     Doctor(doctor::Arguments),
 }
 
@@ -93,6 +104,10 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments, output),
         Command::Bench(arguments) => bench::main(&arguments, output, started),
         Command::Profile(arguments) => profile::main(&arguments, output),
+        Command::Compare(arguments) => compare::main(&arguments, output),
+        Command::Replay(arguments) => replay::main(&arguments, output),
+        Command::Export(arguments) => export::main(&arguments, output),
+        Command::Repair(arguments) => repair::main(&arguments, output),
         Command::Doctor(arguments) => doctor::main(&arguments, output),
     };
     result.map_or_else(

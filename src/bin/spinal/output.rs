@@ -112,6 +112,15 @@ pub fn progress(length: u64) -> ProgressBar {
     ProgressBar::new(length).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
 }
 
+/// Likewise, for work whose length is not known.
+pub fn spinner(what: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(what).with_finish(indicatif::ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner
+}
+
 pub fn complain(label: &str, text: &str) {
     // There is nowhere left to report that this failed.
     let _ = writeln!(std::io::stderr(), "{label}: {text}");

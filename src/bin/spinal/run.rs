@@ -34,9 +34,6 @@ pub struct Arguments {
     /// How long to run
     #[arg(long, value_name = "S", default_value_t = 2.0, value_parser = positive)]
     seconds: f64,
-    /// Write an MCAP recording, which `spinal verify --trace` replays
-    #[arg(long, value_name = "FILE")]
-    record: Option<PathBuf>,
     /// Ask a robot for a mode at a time; may be repeated
     #[arg(long, value_name = "SECONDS:MODE", value_parser = Switch::parse)]
     switch: Vec<Switch>,
@@ -44,6 +41,41 @@ pub struct Arguments {
     trace: TraceFlag,
     #[command(flatten)]
     pacing: Pacing,
+    #[command(flatten)]
+    recording: RecordFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Recording")]
+struct RecordFlags {
+    /// Write an MCAP recording; an earlier file is moved aside
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Write it only at a fault, with this many seconds before
+    #[arg(long, value_name = "S", value_parser = positive, requires = "record")]
+    black_box: Option<f64>,
+    /// Go on in a new file at this size
+    #[arg(long, value_name = "MIB", value_parser = positive, requires = "record")]
+    max_file_mib: Option<f64>,
+    /// Delete the oldest files to stay within this size
+    #[arg(long, value_name = "MIB", value_parser = positive, requires = "record")]
+    max_total_mib: Option<f64>,
+}
+
+impl RecordFlags {
+    fn options(&self) -> RecordOptions {
+        let (mut options, bytes) = (RecordOptions::new(), |mebibytes: f64| (mebibytes * f64::from(1 << 20)) as u64);
+        if let Some(seconds) = self.black_box {
+            options = options.black_box(Duration::from_secs_f64(seconds));
+        }
+        if let Some(size) = self.max_file_mib {
+            options = options.max_file_bytes(bytes(size));
+        }
+        if let Some(size) = self.max_total_mib {
+            options = options.max_total_bytes(bytes(size));
+        }
+        options
+    }
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -239,12 +271,12 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let source = arguments.trace.source(&pipeline, &arguments.loading, Otherwise::Zeros)?;
     let (inputs, rate) = (source.name(), arguments.rate.or(pipeline.frequency()).unwrap_or(DEFAULT_RATE));
     let mut bound = Bound::new(&pipeline, source)?;
-    if let Some(path) = &arguments.record {
-        bound.instance.record(path, &RecordOptions::new())?;
+    if let Some(path) = &arguments.recording.record {
+        bound.instance.record(path, &arguments.recording.options())?;
     }
     let mut run =
         arguments.pacing.run(bound, rate, (arguments.seconds * rate).round().max(1.0) as u64, &arguments.switch)?;
-    let recording = arguments.record.as_ref().map(|_| run.instance.stop_recording()).transpose();
+    let recording = arguments.recording.record.as_ref().map(|_| run.instance.stop_recording()).transpose();
     let recorded = recording.as_ref().ok().copied().flatten();
     let outcome = run.outcome();
     let (outputs, histogram) = (last_outputs(&mut run.instance)?, histogram(&run.statistics.compute));

@@ -6,7 +6,8 @@ use serde_json::json;
 use spinal::{Tolerance, WeightType};
 
 use crate::loading::{Loading, WeightName, not_negative};
-use crate::output::{Output, Table};
+use crate::output::{Output, Table, spinner};
+use crate::recordings::add_notes;
 use crate::{Failure, Result};
 
 /// Replay a trace or a recording, and compare the outputs
@@ -30,7 +31,9 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, output: Output) -> Result {
     let tolerance = Tolerance { rtol: arguments.rtol, atol: arguments.atol };
-    let report = arguments.loading.load()?.verify(arguments.trace.as_deref(), tolerance)?;
+    let (pipeline, spinner) = (arguments.loading.load()?, spinner("replaying"));
+    let report = pipeline.verify(arguments.trace.as_deref(), tolerance)?;
+    drop(spinner);
     // What narrow weights cost is how far they leave the trace, beside how far wide ones do.
     let mut f32_error = None;
     if arguments.loading.weights == WeightName::Int16 {
@@ -58,9 +61,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         if let Some(error) = f32_error {
             table.row(["with f32 weights", &format!("{error:.2e}")]);
         }
-        for note in &report.notes {
-            table.row(["note", note]);
-        }
+        add_notes(&mut table, &report.notes);
         table.render()
     })?;
     mismatch
