@@ -160,7 +160,16 @@ private:
         guard_outputs(node_, guards, parameters, outputs_, is_robot() || parameters.has("guards"));
         spinal::Instance instance = spinal::Instance::create(main_.pipeline).or_throw();
         instance.set_guards(guards).or_throw();
-        if (std::optional<std::string> path = parameters.text("record")) instance.record(*path).or_throw();
+        if (std::optional<std::string> path = parameters.text("record")) {
+            auto bytes = [&](const char *name) {
+                return static_cast<uint64_t>(parameters.number(name, 0, 1e9).value_or(0) * (1 << 20));
+            };
+            spinal::RecordOptions recording;
+            recording.black_box_ns = parameters.nanoseconds("black_box").value_or(0);
+            recording.max_file_bytes = bytes("max_file_mib");
+            recording.max_total_bytes = bytes("max_total_mib");
+            instance.record(*path, recording).or_throw();
+        }
 
         spinal::LoopOptions options;
         options.period_ns = period_;

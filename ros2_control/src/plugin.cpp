@@ -178,6 +178,9 @@ private:
         read("priority", settings_.priority);
         read("cpus", settings_.cpus);
         read("record", settings_.record);
+        read("black_box", settings_.black_box);
+        read("max_file_mib", settings_.max_file_mib);
+        read("max_total_mib", settings_.max_total_mib);
         read("use_sim_time", settings_.use_sim_time);
     }
 

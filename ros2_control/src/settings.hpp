@@ -24,6 +24,7 @@ struct Settings {
     std::string imu;
     std::map<std::string, std::string> body_imus;
     double rate = 0, latency = 0, max_age = 0, command_timeout = 0.5, blend = 0.2;
+    double black_box = 0, max_file_mib = 0, max_total_mib = 0;
     int64_t priority = 0;
     std::vector<int64_t> cpus;
     bool use_sim_time = false;

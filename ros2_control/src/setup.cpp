@@ -60,6 +60,9 @@ spinal::Pipeline load(Settings &settings) {
     check_range("max_age", settings.max_age, 3600);
     check_range("command_timeout", settings.command_timeout, 3600);
     check_range("blend", settings.blend, 3600);
+    check_range("black_box", settings.black_box, 3600);
+    check_range("max_file_mib", settings.max_file_mib, 1000000000);
+    check_range("max_total_mib", settings.max_total_mib, 1000000000);
     check_range("priority", settings.priority, 99);
     for (int64_t cpu : settings.cpus) check_range("cpus", cpu, 65535);
 
@@ -83,7 +86,13 @@ spinal::Pipeline load(Settings &settings) {
 spinal::Loop create_loop(const spinal::Pipeline &pipeline, const Settings &settings) {
     spinal::Instance instance = spinal::Instance::create(pipeline).or_throw();
     instance.set_guards(create_guards(pipeline, settings)).or_throw();
-    if (!settings.record.empty()) instance.record(settings.record).or_throw();
+    if (!settings.record.empty()) {
+        spinal::RecordOptions recording;
+        recording.black_box_ns = nanoseconds(settings.black_box);
+        recording.max_file_bytes = std::llround(settings.max_file_mib * (1 << 20));
+        recording.max_total_bytes = std::llround(settings.max_total_mib * (1 << 20));
+        instance.record(settings.record, recording).or_throw();
+    }
 
     const std::vector<uint32_t> cpus(settings.cpus.begin(), settings.cpus.end());
     spinal::LoopOptions options;

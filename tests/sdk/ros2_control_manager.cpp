@@ -22,7 +22,8 @@ Settings parse(char **arguments) {
         {"pipeline", &it.pipeline}, {"guards", &it.guards}, {"record", &it.record}, {"imu", &it.imu},
         {"torso_imu", &it.body_imus["torso"]}, {"kp_name", &it.interface_names[KP]}};
     const std::map<std::string, double *> numbers = {
-        {"rate", &it.rate}, {"max_age", &it.max_age}, {"command_timeout", &it.command_timeout}, {"blend", &it.blend}};
+        {"rate", &it.rate}, {"max_age", &it.max_age}, {"command_timeout", &it.command_timeout}, {"blend", &it.blend},
+        {"black_box", &it.black_box}};
     for (; *arguments; arguments++) {
         const std::string argument = *arguments, name = argument.substr(0, argument.find('='));
         const std::string value = argument.substr(name.size() + 1);

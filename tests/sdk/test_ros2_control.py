@@ -340,6 +340,8 @@ def test_a_recording_replays(program, prefix, tmp_path):
     answers = run(program, *arguments(ROBOT, record=tmp_path / "run.mcap"), input="\n".join(orders))
     assert json.loads(answers.splitlines()[-1])["mode"] == "walk"
     run(prefix / "bin/spinal", "verify", ROBOT, "--trace", tmp_path / "run.mcap")
+    run(program, *arguments(ROBOT, record=tmp_path / "no-fault.mcap", black_box=5), input="\n".join(orders))
+    assert not (tmp_path / "no-fault.mcap").exists()
 
 
 POSITIONS, TARGETS = ("state/joint/position", ["a"]), ("target/joint/position", ["a"])

@@ -31,7 +31,7 @@ def expect_damping_from(network, report, joints=12):
 
 
 def test_a_robot_stands_walks_falls_and_recovers(network, prefix, tmp_path):
-    network.start_node(None, robot=ROBOT, record=tmp_path / "run.mcap")
+    network.start_node(None, robot=ROBOT, record=tmp_path / "run.mcap", black_box=600.0, max_total_mib=100)
     network.start_peer(**OUTPUTS)
     assert network.health("waiting for", "/joint_states")["level"] == WARN
 
