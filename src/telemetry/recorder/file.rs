@@ -30,7 +30,8 @@ pub(crate) struct Contents {
 /// Chunks end only where the writer is flushed, and so never inside a record. Nothing seeks, so a pipe will do.
 pub(crate) fn mcap_options() -> WriteOptions {
     let options = WriteOptions::new().chunk_size(None).compression_threads(0).disable_seeking(true);
-    options.library(concat!("spinal ", env!("CARGO_PKG_VERSION")))
+    // The fastest level suits digits: those up to 5 make larger files.
+    options.compression_level(1).library(concat!("spinal ", env!("CARGO_PKG_VERSION")))
 }
 
 pub(super) struct McapFile {

@@ -15,7 +15,7 @@ use crate::error::{Result, ensure};
 use crate::telemetry::record::Kind;
 
 /// A chunk is written when it is this old, so that a crash loses less than a second; or when it is this large.
-const CHUNK_AGE: Duration = Duration::from_millis(750);
+const CHUNK_AGE: Duration = Duration::from_millis(850);
 const CHUNK_BYTES: u64 = 1 << 20;
 
 pub(super) struct Series {
