@@ -11,17 +11,33 @@ Warnings and faults go to the logger `spinal`.
 from . import _background  # noqa: F401 - It registers its hooks.
 from ._errors import ArgumentError, Error, FileError, Timeout
 from ._leapp import InferenceManager
-from ._native import Guards, Instance, Loop, Operation, Pipeline, Reader, Ticket, Writer, __version__, doctor, inspect
-from ._options import LoadOptions
+from ._native import (
+    Channel,
+    Guards,
+    Instance,
+    Loop,
+    Operation,
+    Pipeline,
+    Reader,
+    Ticket,
+    Writer,
+    __version__,
+    doctor,
+    inspect,
+    read_recording,
+)
+from ._options import LoadOptions, RecordOptions
 from ._records import (
     Axis,
     Cause,
     Distribution,
+    Event,
     Fault,
     Mismatch,
     Port,
     Reading,
     RealTimeReport,
+    Recording,
     RecordingStatistics,
     Statistics,
     Status,
@@ -33,8 +49,10 @@ __all__ = [
     "ArgumentError",
     "Axis",
     "Cause",
+    "Channel",
     "Distribution",
     "Error",
+    "Event",
     "Fault",
     "FileError",
     "Guards",
@@ -49,6 +67,8 @@ __all__ = [
     "Reader",
     "Reading",
     "RealTimeReport",
+    "RecordOptions",
+    "Recording",
     "RecordingStatistics",
     "Statistics",
     "Status",
@@ -60,5 +80,6 @@ __all__ = [
     "check_trace",
     "doctor",
     "inspect",
+    "read_recording",
     "save_trace",
 ]

@@ -1,17 +1,19 @@
 """Logs what running loops have to say, and ends loops and recordings when Python exits."""
 
 import atexit
-import logging  # noqa: F401 - Its hooks for exit and fork must be registered before ours, which log.
+import logging
 import os
 import threading
 import time
 import weakref
 from contextlib import suppress
 
-from ._errors import Error
+from ._errors import ArgumentError, Error
 from ._native import Instance, Loop, deliver_logs
 
 _PERIOD = 0.1
+# Importing `logging` has registered its hooks for exit and fork. Ours come later, so they run first, and may log.
+_logger = logging.getLogger("spinal")
 
 _loops: "weakref.WeakSet[Loop]" = weakref.WeakSet()
 _recorders: "weakref.WeakSet[Instance | Loop]" = weakref.WeakSet()
@@ -57,11 +59,18 @@ def _collect_once() -> bool:
 def _finish() -> None:
     """Nothing is closed, since daemon threads may still be using it."""
     with _lock:
-        loops = list(_loops)
+        loops, recorders = list(_loops), list(_recorders)
         _loops.clear()
     for loop in loops:
         with suppress(Error):
             loop.stop()
+    for recorder in recorders:
+        try:
+            recorder.stop_recording()
+        except ArgumentError:
+            pass  # It is closed, or has stopped recording.
+        except Error as error:
+            _logger.error("%s", error)
     deliver_logs()
 
 

@@ -1,4 +1,4 @@
-"""The keywords of loading."""
+"""The keywords of loading and of recording."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -49,3 +49,20 @@ class LoadOptions(TypedDict, total=False):
     allow_outside_paths: bool | None
     ort_library: FilePath | None
     accept_ort_telemetry: bool | None
+
+
+class RecordOptions(TypedDict, total=False):
+    """The options of `Instance.record` and `Loop.record`. None stands for the default.
+
+    black_box: Keeps so many seconds of the past in memory, and writes a file only at a fault.
+    max_file_bytes: Moves the file aside before it grows past this size, and goes on in a new one.
+    max_total_bytes: Deletes the oldest files that were moved aside, those of earlier runs too, to stay within this size.
+    queue_bytes: The size of the queue to the file. While it is full, records are dropped.
+    snapshot_interval: The most ticks from one snapshot to the next.
+    """
+
+    black_box: float | None
+    max_file_bytes: int | None
+    max_total_bytes: int | None
+    queue_bytes: int | None
+    snapshot_interval: int | None

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class Status(IntEnum):
     """How a call or a tick ended. The names and numbers are those of spinal.h, which explains each."""
@@ -192,3 +195,58 @@ class Verification:
     def passed(self) -> bool:
         """Whether every tick went as it should, and every value matched."""
         return self.problem is None
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something other than a tick in a recording, such as a "fault", a "skip", a "trip", a "mode" or a "swap".
+
+    `text` is the message of a fault or a skip, a new mode's name, or new guard settings as JSON.
+    """
+
+    name: str
+    tick: int
+    time_ns: int
+    cause: Cause | None
+    text: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recording:
+    """A run, as `read_recording` gives it. Every array has a row for each tick.
+
+    inputs, outputs, channels: The values under their full names, as float64. A row that had none is NaN.
+    ports: Their labels, such as `element_names`, under the same names.
+    tick, time_ns, period_ns: Each tick's number, when it sampled its inputs, and the time that it stood for, or 0.
+    status: How each ended, as the number of a `Status`.
+    mode: A robot's mode, as its place among `modes`; or else -1.
+    measured_ns: When each input was measured, or -1 if no loop was told.
+    missed_deadlines, skipped_periods: Those since the tick before.
+    wake_delay_ns, compute_ns, release_error_ns: The times that `Statistics` sums up.
+    metadata: What was recorded, where and when.
+    notes: What is lost or damaged.
+    """
+
+    inputs: dict[str, NDArray[np.float64]]
+    outputs: dict[str, NDArray[np.float64]]
+    channels: dict[str, NDArray[np.float64]]
+    ports: dict[str, Port]
+    tick: NDArray[np.int64]
+    time_ns: NDArray[np.int64]
+    period_ns: NDArray[np.int64]
+    status: NDArray[np.int64]
+    mode: NDArray[np.int64]
+    measured_ns: dict[str, NDArray[np.int64]]
+    missed_deadlines: NDArray[np.int64]
+    skipped_periods: NDArray[np.int64]
+    wake_delay_ns: NDArray[np.int64]
+    compute_ns: NDArray[np.int64]
+    release_error_ns: NDArray[np.int64]
+    events: tuple[Event, ...]
+    modes: tuple[str, ...]
+    frequency: float | None
+    metadata: dict[str, str]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"<spinal.Recording of {len(self.tick)} ticks and {len(self.events)} events: {', '.join(self.ports)}>"

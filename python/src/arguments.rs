@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::PyMapping;
+use pyo3::types::{PyDict, PyMapping};
 use spinal::{Mapping, Pipeline, Port, Status};
 
 use crate::boundary::{Failure, Result};
@@ -76,6 +76,24 @@ where
     V: FromPyObjectOwned<'py>,
 {
     mapping.cast::<PyMapping>()?.items()?.extract()
+}
+
+/// Applies each keyword argument to some options. None stands for the default.
+pub fn keywords<Options>(
+    given: Option<&Bound<'_, PyDict>>,
+    defaults: Options,
+    apply: impl Fn(Options, &str, &Bound<'_, PyAny>) -> PyResult<Options>,
+) -> PyResult<Options> {
+    given.into_iter().flatten().filter(|(_, value)| !value.is_none()).try_fold(defaults, |options, (name, value)| {
+        apply(options, &name.extract::<String>()?, &value).map_err(|error| {
+            let named = format!("option '{name}': {}", error.value(name.py()));
+            match error {
+                _ if error.is_instance_of::<PyTypeError>(name.py()) => PyTypeError::new_err(named),
+                _ if error.is_instance_of::<PyOverflowError>(name.py()) => Failure::invalid(named).into(),
+                _ => error,
+            }
+        })
+    })
 }
 
 /// The value that a word stands for.

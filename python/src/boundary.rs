@@ -84,6 +84,11 @@ pub fn wait<T: Send>(
     }
 }
 
+/// Has `spinal._background` deliver a loop's log lines, or end a recording when Python exits.
+pub fn watch(object: &Bound<'_, PyAny>, function: &str) -> PyResult<()> {
+    object.py().import("spinal._background")?.call_method1(function, (object,)).map(drop)
+}
+
 /// A panic is reported to its own caller, and leaves the data behind these locks whole.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

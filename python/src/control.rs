@@ -1,18 +1,20 @@
 //! The loop. Its thread runs no Python code, and touches no Python object.
 
+use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use spinal::{Clock, LoopOptions, Request, Status};
 
 use crate::arguments::{PortKey, Seconds, choice, items};
-use crate::boundary::{self, Failure, Result, SLICE, detached};
+use crate::boundary::{self, Failure, Result, SLICE, detached, watch};
 use crate::guards::Guards;
 use crate::instance::Instance;
 use crate::mailboxes::{Reader, Writer};
 use crate::pipeline::Pipeline;
+use crate::recording::{Channel, record_options};
 use crate::records::{self, Object};
 
 /// Takes an instance over, and ticks it at a fixed period and latency, on a thread that never needs the GIL.
@@ -95,11 +97,6 @@ impl Loop {
             work(&mut self.place.write().unwrap_or_else(PoisonError::into_inner))
         })
     }
-}
-
-/// Has `spinal._background` deliver a loop's log lines, or end a recording when Python exits.
-pub fn watch(object: &Bound<'_, PyAny>, function: &str) -> PyResult<()> {
-    object.py().import("spinal._background")?.call_method1(function, (object,)).map(drop)
 }
 
 #[pymethods]
@@ -311,6 +308,24 @@ impl Loop {
     #[getter]
     fn feeds(&self, py: Python<'_>) -> PyResult<Vec<Self>> {
         self.with(py, |control| Ok(control.feeds().map(|feed| Arc::clone(feed).into()).collect()))
+    }
+
+    /// Starts a recording from the next tick on, as `Instance.record` does.
+    #[pyo3(signature = (path, **options))]
+    fn record(this: &Bound<'_, Self>, path: PathBuf, options: Option<&Bound<'_, PyDict>>) -> PyResult<Ticket> {
+        let options = record_options(options)?;
+        watch(this, "watch_recorder")?;
+        this.get().with(this.py(), |control| Ok(Ticket(control.record(path, &options)?)))
+    }
+
+    /// Adds a channel of the caller's own to the recording, with a name for each of its elements.
+    fn channel(&self, py: Python<'_>, name: &str, elements: Vec<String>) -> PyResult<Channel> {
+        self.with(py, |control| Ok(control.channel(name, &elements)?.into()))
+    }
+
+    /// Writes what is queued, and closes the file. The loop ticks on.
+    fn stop_recording<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        records::recording_statistics(py, self.with(py, |control| Ok(control.stop_recording()?))?)
     }
 
     /// Its figures so far.

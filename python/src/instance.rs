@@ -1,5 +1,6 @@
 //! An instance that Python steps.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -9,9 +10,10 @@ use pyo3::types::{PyDict, PyTuple};
 use spinal::{CudaSync, Status};
 
 use crate::arguments::{PortKey, Seconds, items, mapping};
-use crate::boundary::{self, Exclusive, Failure, Result, detached};
+use crate::boundary::{self, Exclusive, Failure, Result, detached, watch};
 use crate::guards::Guards;
 use crate::pipeline::Pipeline;
+use crate::recording::{Channel, record_options};
 use crate::records::{self, Object};
 use crate::tensors::{Kept, Lent, Stream, new_array};
 
@@ -374,6 +376,26 @@ impl Instance {
     /// Returns to a snapshot's state. One that is damaged, or from another pipeline, changes nothing.
     fn restore(&self, py: Python<'_>, snapshot: PyBackedBytes) -> PyResult<()> {
         self.with(py, |state| state.call(|instance| instance.restore(&snapshot)))
+    }
+
+    /// Records every tick and event to an MCAP file. One that has this name already is moved aside.
+    ///
+    /// `RecordOptions` lists the options. Ticks never wait for the file.
+    #[pyo3(signature = (path, **options))]
+    fn record(this: &Bound<'_, Self>, path: PathBuf, options: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        let options = record_options(options)?;
+        watch(this, "watch_recorder")?;
+        this.get().with(this.py(), |state| Ok(state.instance.record(path, &options)?))
+    }
+
+    /// Adds a channel of the caller's own to the recording, with a name for each of its elements.
+    fn channel(&self, py: Python<'_>, name: &str, elements: Vec<String>) -> PyResult<Channel> {
+        self.with(py, |state| Ok(state.instance.channel(name, &elements)?.into()))
+    }
+
+    /// Writes what is queued, and closes the file. Closing the instance does so too, and so does Python's exit.
+    fn stop_recording<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        records::recording_statistics(py, self.with(py, |state| Ok(state.instance.stop_recording()?))?)
     }
 
     /// Ends any recording, and lets go of the bound tensors. Every later call but this one raises `Error`.

@@ -4,12 +4,14 @@
 
 mod arguments;
 mod boundary;
+mod columns;
 mod control;
 mod guards;
 mod instance;
 mod logs;
 mod mailboxes;
 mod pipeline;
+mod recording;
 mod records;
 mod tensors;
 mod trace;
@@ -21,12 +23,14 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
+        columns::read_recording,
         control::{Loop, Ticket},
         guards::Guards,
         instance::{Instance, Operation},
         logs::deliver_logs,
         mailboxes::{Reader, Writer},
         pipeline::{Pipeline, doctor, inspect},
+        recording::Channel,
         trace::write_trace,
     };
 

@@ -8,7 +8,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyTuple};
 use spinal::{Device, Engine, LoadOptions, Tolerance, WeightType};
 
-use crate::arguments::{choice, items};
+use crate::arguments::{choice, items, keywords};
 use crate::boundary::{Failure, Result, detached};
 use crate::records::{self, Object};
 
@@ -116,15 +116,7 @@ pub fn doctor(py: Python<'_>, ort_library: Option<PathBuf>) -> PyResult<Object<'
 }
 
 fn load_options(given: Option<&Bound<'_, PyDict>>) -> PyResult<LoadOptions> {
-    let mut options = LoadOptions::new();
-    for (name, value) in given.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
-        let py = name.py();
-        options = with_option(options, &name.extract::<String>()?, &value).map_err(|error| {
-            let is_of_type = error.is_instance_of::<PyTypeError>(py);
-            if is_of_type { PyTypeError::new_err(format!("option '{name}': {}", error.value(py))) } else { error }
-        })?;
-    }
-    Ok(options)
+    keywords(given, LoadOptions::new(), with_option)
 }
 
 fn with_option(options: LoadOptions, name: &str, value: &Bound<'_, PyAny>) -> PyResult<LoadOptions> {

@@ -5,15 +5,19 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use spinal::{
-    Distribution, Fault, Pipeline, Port, Reading, RealTimeReport, RecordingStatistics, Setting, Statistics, Status,
-    Verification,
+    Distribution, Fault, Pipeline, Port, Reading, RealTimeReport, RecordedEvent, RecordingStatistics, Setting,
+    Statistics, Status, Verification,
 };
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
-pub fn make<'py>(py: Python<'py>, class: &str, fields: impl PyCallArgs<'py>) -> PyResult<Object<'py>> {
+pub fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
-    MODULE.get_or_try_init(py, || py.import("spinal._records").map(Bound::unbind))?.bind(py).call_method1(class, fields)
+    MODULE.get_or_try_init(py, || py.import("spinal._records").map(Bound::unbind))?.bind(py).getattr(name)
+}
+
+fn make<'py>(py: Python<'py>, name: &str, fields: impl PyCallArgs<'py>) -> PyResult<Object<'py>> {
+    class(py, name)?.call1(fields)
 }
 
 pub fn code(result: Result<(), Status>) -> i32 {
@@ -24,18 +28,26 @@ fn tuple<'py>(py: Python<'py>, items: impl Iterator<Item = PyResult<Object<'py>>
     PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)
 }
 
+pub fn port<'py>(py: Python<'py>, port: &Port) -> PyResult<Object<'py>> {
+    let axes = port.axes.iter();
+    let axes =
+        axes.map(|axis| make(py, "Axis", (&axis.kind, PyTuple::new(py, &axis.names)?, axis.is_temporal, axis.period)));
+    let Port { name, short_name, dtype, shape, kind, is_setpoint, frame, reference_frame, .. } = port;
+    let (shape, axes) = (PyTuple::new(py, shape)?, tuple(py, axes)?);
+    let (dtype, names) = (dtype.name(), port.element_names().map(|names| PyTuple::new(py, names)).transpose()?);
+    make(py, "Port", (name, short_name, dtype, shape, kind, axes, names, is_setpoint, frame, reference_frame))
+}
+
 pub fn ports<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Bound<'py, PyTuple>> {
-    let port = |port: &Port| {
-        let axes = port
-            .axes
-            .iter()
-            .map(|axis| make(py, "Axis", (&axis.kind, PyTuple::new(py, &axis.names)?, axis.is_temporal, axis.period)));
-        let Port { name, short_name, dtype, shape, kind, is_setpoint, frame, reference_frame, .. } = port;
-        let (shape, axes) = (PyTuple::new(py, shape)?, tuple(py, axes)?);
-        let (dtype, names) = (dtype.name(), port.element_names().map(|names| PyTuple::new(py, names)).transpose()?);
-        make(py, "Port", (name, short_name, dtype, shape, kind, axes, names, is_setpoint, frame, reference_frame))
+    tuple(py, ports.iter().map(|it| port(py, it)))
+}
+
+pub fn events<'py>(py: Python<'py>, events: &[RecordedEvent]) -> PyResult<Bound<'py, PyTuple>> {
+    let event = |event: &RecordedEvent| {
+        let cause = event.cause.map(|cause| make(py, "Cause", (cause as i32,))).transpose()?;
+        make(py, "Event", (event.name, event.tick, event.time_ns, cause, &event.text))
     };
-    tuple(py, ports.iter().map(port))
+    tuple(py, events.iter().map(event))
 }
 
 pub fn fault(py: Python<'_>, fault: Option<Fault>) -> PyResult<Option<Object<'_>>> {

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from wheels import DATA, DOUBLED, PLAIN, RELAY, finish, flat, probe, refused, start_script
+from wheels import DATA, DOUBLED, PRELUDE, RELAY, finish, flat, probe, refused, start_script
 
 MS = 1_000_000
 # Nothing here is timed. This only turns a hang into a failure.
@@ -166,18 +166,6 @@ def test_a_running_loops_faults_are_logged_with_no_call(spinal):
     logging.getLogger("spinal").removeHandler(handler)
 
 
-PRELUDE = f"""
-    import ctypes, os, signal, sys, threading, time
-    import numpy as np
-    import spinal
-
-    def probe():
-        instance = spinal.Instance(spinal.Pipeline({str(PLAIN)!r}))
-        instance.run({{"position": [1, 2, 3], "gain": 1, "index": 0}})
-        return instance
-"""
-
-
 def test_the_loop_ticks_and_warns_while_python_holds_the_gil(environment):
     script = """
     instance = probe()
@@ -297,9 +285,11 @@ def test_closing_ends_another_threads_wait(spinal):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_calls_from_four_threads_give_results_or_errors(spinal, seed):
+def test_any_calls_from_four_threads_give_results_or_errors(spinal, seed, tmp_path):
     instance, loop = probe(spinal), spinal.Loop(probe(spinal), period=0.001, clock=["monotonic", "manual"][seed % 2])
     writer, reader, guards = loop.writer(["position"]), loop.reader(), spinal.Guards(instance.pipeline)
+    recorder = [loop, instance][seed // 4]
+    recorder.record(tmp_path / "run.mcap")
     calls = [
         *[instance.step, instance.trip, instance.clear, instance.reset, instance.warm, writer.commit, reader.read],
         *[loop.start, loop.stop, loop.trip, loop.clear, loop.pause, loop.resume, loop.reader, loop.statistics],
@@ -314,6 +304,8 @@ def test_any_calls_from_four_threads_give_results_or_errors(spinal, seed):
         lambda: writer.bind(0, np.ones(3)),
         lambda: reader.bind(0, np.ones(3)),
         lambda: reader.wait(0.001),
+        lambda: recorder.stop_recording() and recorder.record(tmp_path / "run.mcap"),
+        lambda: recorder.channel("own", ["value"]).write(1),
     ]
     ends = [instance.close, loop.close, loop.take_instance, writer.close, reader.close, lambda: loop.swap(instance)]
 

@@ -14,6 +14,17 @@ DATA = ROOT / "tests/data"
 # tests/data/probe/make.py says what these compute.
 PLAIN, DOUBLED, RELAY = (DATA / "probe" / name for name in ["plain", "doubled", "relay"])
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+# The start of a script that has a process of its own.
+PRELUDE = f"""
+    import ctypes, os, signal, sys, threading, time
+    import numpy as np
+    import spinal
+
+    def probe():
+        instance = spinal.Instance(spinal.Pipeline({str(PLAIN)!r}))
+        instance.run({{"position": [1, 2, 3], "gain": 1, "index": 0}})
+        return instance
+"""
 
 
 def build_wheel(folder):
