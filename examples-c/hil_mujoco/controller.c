@@ -192,7 +192,11 @@ static spinal_instance *create_instance(const Controller *controller, const Opti
     }
     check(spinal_instance_set_guards(instance, guards));
     spinal_guards_free(guards);
-    if (options->recording) check(spinal_instance_record(instance, options->recording, NULL));
+    spinal_record_options recording;
+    check(spinal_record_options_init(&recording, sizeof recording));
+    // In lock-step, ticks may outrun the disk.
+    recording.flags = options->real_time ? 0 : SPINAL_RECORD_BLOCKING;
+    if (options->recording) check(spinal_instance_record(instance, options->recording, &recording));
     return instance;
 }
 

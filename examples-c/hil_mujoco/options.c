@@ -41,6 +41,8 @@ static const char USAGE[] =
     "  --nan SHARE         the share of periods in which the sensors read NaN\n"
     "  --seed N            chooses those periods [0]\n"
     "  --push S:X,Y        push the base with this force, in newtons, for 0.2 s; may be repeated\n"
+    "  --cross A,B         these two joints' sensors arrive in each other's places\n"
+    "  --xyzw              quaternions arrive as x, y, z, w where w, x, y, z is expected\n"
     "\n"
     "Exit codes: 0 the robot stayed up, 1 it fell, 2 bad input or usage, 3 it stayed up with a fault latched\n";
 
@@ -146,6 +148,8 @@ Options parse_options(int argc, char **argv) {
         {"seed", .number = &options.seed, .highest = 1e9},
         {"switch", .parse_event = parse_switch},
         {"push", .parse_event = parse_push},
+        {"cross", .text = &options.crossed},
+        {"xyzw", .flag = &options.xyzw},
         {"help", .flag = &wants_help},
     };
     enum { COUNT = sizeof table / sizeof *table };

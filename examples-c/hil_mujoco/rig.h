@@ -21,14 +21,14 @@ typedef struct {
 } Event;
 
 typedef struct {
-    const char *scene, *pipeline, *guards, *keyframe, *base, *recording;
+    const char *scene, *pipeline, *guards, *keyframe, *base, *recording, *crossed;
     double seconds, min_height, rate;
     double command[3];
     double latency_ms, max_age_ms;
     double delay_ms, dropouts, nan, seed;
     // The simulated times of these requests, or NaN.
     double pause, resume, swap;
-    bool real_time, recipe, int16;
+    bool real_time, recipe, int16, xyzw;
     // The names of --joint-names.
     const char **joint_names;
     size_t joint_name_count;
@@ -84,6 +84,9 @@ typedef struct {
     // The sensors, as of the last robot_sense(): the free joint's body, and each of the scene's by its number.
     double *joint_state[EFFORT + 1];
     Body floating, *bodies;
+    // Mistakes in their wiring: the joints of --cross, or one joint twice; and --xyzw.
+    int crossed[2];
+    bool is_xyzw;
 } Robot;
 
 static inline double *command_values(const Robot *robot, Command *command, Quantity quantity) {

@@ -50,6 +50,20 @@ static int find_base(const Robot *robot, const char *name) {
     return highest;
 }
 
+static int find_crossed_joint(const Robot *robot, const char *name, size_t length) {
+    for (int i = 0; i < robot->joint_count; i++) {
+        if (strlen(robot->joint_names[i]) == length && !strncmp(robot->joint_names[i], name, length)) return i;
+    }
+    fail("--cross: the scene has no joint '%.*s'", (int)length, name);
+}
+
+static void cross_joints(Robot *robot, const char *names) {
+    const char *comma = strchr(names, ',');
+    if (!comma) fail("--cross takes two joints such as hip,knee, not '%s'", names);
+    robot->crossed[0] = find_crossed_joint(robot, names, comma - names);
+    robot->crossed[1] = find_crossed_joint(robot, comma + 1, strlen(comma + 1));
+}
+
 Robot robot_load(const Options *options) {
     mju_user_warning = print_warning;
     char message[1000];
@@ -68,22 +82,24 @@ Robot robot_load(const Options *options) {
     mj_forward(robot.model, robot.data);
 
     find_joints(&robot);
+    if (options->crossed) cross_joints(&robot, options->crossed);
+    robot.is_xyzw = options->xyzw;
     robot.bodies = allocate(robot.model->nbody, sizeof *robot.bodies);
     robot.base = find_base(&robot, options->base);
     return robot;
 }
 
 // MuJoCo's quaternions have w first.
-static void set_pose(Body *body, const double *position, const double *rotation) {
+static void set_pose(const Robot *robot, Body *body, const double *position, const double *rotation) {
     mju_copy3(body->pose, position);
-    mju_copy3(body->pose + 3, rotation + 1);
-    body->pose[6] = rotation[0];
+    for (int i = 0; i < 4; i++) body->pose[3 + i] = rotation[(i + 1 + robot->is_xyzw) % 4];
 }
 
 void robot_sense(Robot *robot) {
     const mjData *data = robot->data;
     for (int i = 0; i < robot->joint_count; i++) {
-        const Joint *joint = &robot->joints[i];
+        const int *crossed = robot->crossed;
+        const Joint *joint = &robot->joints[i == crossed[0] ? crossed[1] : i == crossed[1] ? crossed[0] : i];
         robot->joint_state[POSITION][i] = data->qpos[joint->position_address];
         robot->joint_state[VELOCITY][i] = data->qvel[joint->velocity_address];
         robot->joint_state[EFFORT][i] = data->qfrc_actuator[joint->velocity_address];
@@ -93,7 +109,7 @@ void robot_sense(Robot *robot) {
         if (!body->is_sensed) continue;
         double angular_first[6];
         mj_objectVelocity(robot->model, data, mjOBJ_XBODY, id, angular_first, 1);
-        set_pose(body, data->xpos + 3 * id, data->xquat + 4 * id);
+        set_pose(robot, body, data->xpos + 3 * id, data->xquat + 4 * id);
         mju_copy3(body->twist, angular_first + 3);
         mju_copy3(body->twist + 3, angular_first);
     }
@@ -102,7 +118,7 @@ void robot_sense(Robot *robot) {
     const double *pose = data->qpos + robot->model->jnt_qposadr[robot->free_joint];
     const double *velocity = data->qvel + robot->model->jnt_dofadr[robot->free_joint];
     double world_to_body[4];
-    set_pose(&robot->floating, pose, pose + 3);
+    set_pose(robot, &robot->floating, pose, pose + 3);
     mju_negQuat(world_to_body, pose + 3);
     mju_rotVecQuat(robot->floating.twist, velocity, world_to_body);
     mju_copy3(robot->floating.twist + 3, velocity + 3);

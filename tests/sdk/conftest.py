@@ -5,7 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import ROOT, TARGET, cmake, install_and_move
+from support import ROOT, TARGET, build_rig, cmake, install_and_move
 from wheels import build_wheel, install_wheel, site_packages
 
 
@@ -37,3 +37,9 @@ def spinal(environment):
     """The package of that environment, in this process."""
     sys.path.insert(0, str(site_packages(environment)))
     return importlib.import_module("spinal")
+
+
+@pytest.fixture(scope="session")
+def rig(prefix, tmp_path_factory):
+    """The MuJoCo rig, built from the sources that an install holds."""
+    return build_rig(prefix / "share/spinal/examples-c/hil_mujoco", prefix, tmp_path_factory.mktemp("rig"))

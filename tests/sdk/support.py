@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "target"
 CONSUMER = ROOT / "tests/sdk/consumer"
 WARNINGS = "-Wall -Wextra -Wpedantic -Werror"
+# The rig's exit codes.
+FELL, USAGE, FAULT = 1, 2, 3
 
 
 def skip(reason):
@@ -51,6 +54,19 @@ def install_and_move(build, folder):
 
 def cart_pole(prefix):
     return prefix / "share/spinal/examples-c/hil_mujoco/cart_pole"
+
+
+def build_rig(source, prefix, folder, flags=""):
+    """Returns a function that runs the rig, checks its exit code, and returns its report."""
+    options = {"CMAKE_PREFIX_PATH": prefix, "Python3_EXECUTABLE": sys.executable}
+    build = cmake(source, folder, CMAKE_C_FLAGS=f"{WARNINGS} {flags}", **options)
+
+    def simulate(*arguments, exits=0):
+        result = attempt(build / "hil_mujoco", *arguments, timeout=300)
+        assert result.returncode == exits, result.stdout + result.stderr
+        return dict(line.split(": ") for line in result.stdout.splitlines()) | {"log": result.stderr}
+
+    return simulate
 
 
 def pkg_config(prefix, name):

@@ -1,30 +1,9 @@
 """The MuJoCo rig, built from the sources that an install holds."""
 
 import re
-import sys
 
 import pytest
-from support import ROOT, WARNINGS, attempt, cart_pole, cmake, corpus, run
-
-FELL, USAGE, FAULT = 1, 2, 3
-
-
-def build_rig(source, prefix, folder, flags=""):
-    """Returns a function that runs the rig, checks its exit code, and returns its report."""
-    options = {"CMAKE_PREFIX_PATH": prefix, "Python3_EXECUTABLE": sys.executable}
-    build = cmake(source, folder, CMAKE_C_FLAGS=f"{WARNINGS} {flags}", **options)
-
-    def simulate(*arguments, exits=0):
-        result = attempt(build / "hil_mujoco", *arguments, timeout=300)
-        assert result.returncode == exits, result.stdout + result.stderr
-        return dict(line.split(": ") for line in result.stdout.splitlines()) | {"log": result.stderr}
-
-    return simulate
-
-
-@pytest.fixture(scope="module")
-def rig(prefix, tmp_path_factory):
-    return build_rig(prefix / "share/spinal/examples-c/hil_mujoco", prefix, tmp_path_factory.mktemp("rig"))
+from support import FAULT, FELL, ROOT, USAGE, build_rig, cart_pole, corpus, run
 
 
 def number(report, name):
@@ -134,6 +113,8 @@ def test_real_time_ticks_on_the_loops_own_thread(rig, prefix, tmp_path):
         (["--switch=walk"], "such as 3:walk"),
         (["--switch=1:walk"], "no mode 'walk'"),
         (["--push=1:2"], "such as 3:200,0"),
+        (["--cross=hinge"], "two joints"),
+        (["--cross=hinge,slide"], "no joint 'slide'"),
         (["--fast"], "--help"),
     ],
 )
