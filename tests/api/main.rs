@@ -19,6 +19,7 @@ mod probe;
 mod recording;
 mod recording_files;
 mod released;
+mod report;
 mod robots;
 mod rules;
 mod tensors;

@@ -16,6 +16,7 @@ mod profile;
 mod recordings;
 mod repair;
 mod replay;
+mod report;
 mod run;
 mod summary;
 mod verify;
@@ -46,6 +47,7 @@ enum Command {
     Run(run::Arguments),
     Bench(bench::Arguments),
     Profile(profile::Arguments),
+    Report(report::Arguments),
     Compare(compare::Arguments),
     Replay(replay::Arguments),
     Export(export::Arguments),
@@ -104,6 +106,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments, output),
         Command::Bench(arguments) => bench::main(&arguments, output, started),
         Command::Profile(arguments) => profile::main(&arguments, output),
+        Command::Report(arguments) => report::main(&arguments, output),
         Command::Compare(arguments) => compare::main(&arguments, output),
         Command::Replay(arguments) => replay::main(&arguments, output),
         Command::Export(arguments) => export::main(&arguments, output),
