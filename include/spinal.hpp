@@ -398,6 +398,27 @@ public:
     }
 };
 
+class Channel : public detail::Handle<spinal_channel, spinal_channel_free> {
+public:
+    using Handle::Handle;
+
+    // `values` is an array, a vector or a span of doubles.
+    template <class Range>
+    Status write(const Range &values, int64_t time_ns = SPINAL_NOW) noexcept {
+        return spinal_channel_write(get(), std::data(values), std::size(values), time_ns);
+    }
+};
+
+namespace detail {
+
+inline Result<Channel> create_channel(spinal_instance *instance, spinal_loop *loop, const std::string &name,
+                                      const std::vector<std::string> &elements) {
+    return set_up_result<Channel, spinal_channel *>(spinal_channel_create, instance, loop, name.c_str(),
+                                                    pointers(elements).data(), elements.size());
+}
+
+}  // namespace detail
+
 class Instance : public detail::Handle<spinal_instance, spinal_instance_free, spinal_instance_last_error> {
 public:
     using Handle::Handle;
@@ -483,6 +504,9 @@ public:
         return real_time_result<RecordingInfo>(spinal_instance_get_recording);
     }
     Status stop_recording() { return detail::set_up(spinal_instance_stop_recording(get())); }
+    Result<Channel> channel(const std::string &name, const std::vector<std::string> &elements) {
+        return detail::create_channel(get(), nullptr, name, elements);
+    }
     Result<Profile> profile(uint64_t ticks, spinal_step_kind kinds = 0) {
         return detail::set_up_result<Profile, spinal_profile *>(spinal_instance_profile, get(), ticks, kinds);
     }
@@ -551,6 +575,16 @@ public:
     }
     Result<uint64_t> wait(spinal_ticket ticket, int64_t timeout_ns = -1) noexcept {
         return real_time_result<uint64_t>(spinal_loop_wait, ticket, timeout_ns);
+    }
+
+    Result<spinal_ticket> record(const std::string &path, const RecordOptions &options = {}) {
+        return detail::set_up_result<spinal_ticket>(spinal_loop_record, get(), path.c_str(), &options);
+    }
+    Result<RecordingInfo> stop_recording() {
+        return detail::set_up_result<RecordingInfo>(spinal_loop_stop_recording, get());
+    }
+    Result<Channel> channel(const std::string &name, const std::vector<std::string> &elements) {
+        return detail::create_channel(nullptr, get(), name, elements);
     }
 };
 

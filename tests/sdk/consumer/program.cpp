@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <spinal.hpp>
 
 #define CHECK(condition) ((condition) ? void() : (std::printf("line %d: %s\n", __LINE__, #condition), std::exit(1)))
@@ -107,6 +108,29 @@ void a_loop_ticks(const spinal::Pipeline &pipeline, float expected) {
     CHECK(take(std::move(loop).finish()).step() && !loop.get());
 }
 
+void both_record(const spinal::Pipeline &pipeline) {
+    std::string folder = std::filesystem::temp_directory_path() / "spinal-XXXXXX";
+    CHECK(mkdtemp(folder.data()));
+    const std::string path = folder + "/run.mcap";
+    const double volts[1] = {48};
+    const float speed[1] = {0};
+    spinal::Instance instance = take(spinal::Instance::create(pipeline));
+    CHECK(instance.write(0, STILL, SPINAL_CONVERT) && instance.write(1, STILL, SPINAL_CONVERT));
+    CHECK(instance.write(2, speed) && !instance.channel("battery", {"volts"}) && instance.record(path));
+    spinal::Channel battery = take(instance.channel("battery", {"volts"}));
+    CHECK(battery.write(volts) && battery.write(STILL).code() == SPINAL_TENSOR_MISMATCH);
+    CHECK(instance.step() && instance.stop_recording() && battery.write(volts).code() == SPINAL_EXPIRED);
+
+    spinal::LoopOptions options;
+    options.flags = SPINAL_LOOP_MANUAL_CLOCK;
+    spinal::Loop loop = take(spinal::Loop::create(std::move(instance), options));
+    CHECK(loop.wait(take(loop.record(path))));
+    battery = take(loop.channel("battery", {"volts"}));
+    CHECK(battery.write(volts, 0) && loop.advance(3 * PERIOD) && take(loop.stop_recording()).written >= 3);
+    CHECK(pipeline.verify(path.c_str()));
+    CHECK(std::filesystem::remove_all(folder) == 3);  // The folder, this recording and the instance's.
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     spinal::Pipeline pipeline = take(spinal::Pipeline::load(argv[1]));
@@ -117,5 +141,6 @@ int main(int argc, char **argv) {
     CHECK(take(spinal::doctor("no-such-library")).find("preemption") != std::string::npos);
     errors_carry_their_messages(pipeline);
     a_loop_ticks(pipeline, an_instance_steps(pipeline));
+    both_record(pipeline);
     std::puts("ok");
 }
