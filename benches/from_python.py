@@ -7,6 +7,7 @@ It builds and installs the wheel first. SPINAL_CORPUS names the corpus, which ho
 
 import ctypes
 import importlib
+import logging
 import os
 import statistics
 import subprocess
@@ -21,7 +22,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 ROOT = Path(__file__).resolve().parents[1]
-TURNS = 200
+TURNS = 400
+HEADER = """\
+| Pipeline | C, µs | `step`, µs | More than C | ONNX Runtime, bound | Times faster | `run`, µs | Its `run` | Times faster |
+|---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 # Each makes its call so many times.
 Contender = Callable[[int], object]
 
@@ -55,12 +59,17 @@ def race(contenders: list[Contender]) -> list[list[float]]:
     def timed(contender: Contender, count: int) -> float:
         start = time.perf_counter_ns()
         contender(count)
-        return (time.perf_counter_ns() - start) / 1e3 / count
+        return (time.perf_counter_ns() - start) / 1e3
 
-    # Enough calls that the cost of reaching C through ctypes vanishes.
-    count = max(40, round(1000 / min(timed(contenders[0], 20) for _ in range(5))))
-    turns = [[(timed(contender, 6), timed(contender, count))[1] for contender in contenders] for _ in range(TURNS)]
-    return [list(times) for times in zip(*turns)]
+    # The cost of no calls is the clock's and, for C, that of ctypes. All turns are about as long, and so as noisy.
+    overheads = [min(timed(contender, 0) for _ in range(50)) for contender in contenders]
+    counts = [max(4, round(4000 / min(timed(contender, 10) for _ in range(5)))) for contender in contenders]
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(TURNS):
+        for contender, overhead, count, own in zip(contenders, overheads, counts, times):
+            contender(6)
+            own.append((timed(contender, count) - overhead) / count)
+    return times
 
 
 def ours(spinal: Any, c_side: ctypes.CDLL, folder: Path) -> list[Contender]:
@@ -107,11 +116,12 @@ def main() -> None:
     policies = sorted(Path(os.environ.get("SPINAL_CORPUS", ROOT / "../shared/corpus")).glob("policies/*/"))
     if not policies:
         print("SKIPPED the published policies: set SPINAL_CORPUS\n")
+    # Loading warns of state that is not fed back, which changes no time.
+    logging.getLogger("spinal").setLevel(logging.ERROR)
     folders = [ROOT / "tests/data/tiny", *policies]
     with tempfile.TemporaryDirectory() as work:
         spinal, c_side = build(Path(work))
-        print("| Policy | C, µs | `step`, µs | More than C | ONNX Runtime, bound | Times faster | `run`, µs | Its `run` | Times faster |")  # fmt: skip
-        print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+        print(HEADER)
         for folder in folders:
             if sys.argv[1:] and not any(name in folder.name for name in sys.argv[1:]):
                 continue

@@ -6,6 +6,7 @@ millisecond, handles its own signals, and can time its own start.
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -37,6 +38,7 @@ def prepare() -> None:
     """Every hook needs Cargo, and the folder for the command."""
     if not shutil.which("cargo"):
         raise SystemExit("Building Spinal needs Cargo. Install Rust 1.94 or later, and put it on the PATH.")
+    os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"
     shutil.rmtree(SCRIPTS, ignore_errors=True)
     SCRIPTS.mkdir(parents=True)
 
