@@ -12,6 +12,7 @@ mod control;
 mod guards;
 mod inputs;
 mod instance;
+mod manual;
 mod mapped;
 #[path = "../model/mod.rs"]
 mod model;
