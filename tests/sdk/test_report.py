@@ -214,5 +214,6 @@ def test_format_1_is_plotted_by_its_names_and_damage_is_said(report, tmp_path):
     (tmp_path / "cut.mcap").write_bytes(whole[: len(whole) * 2 // 3])
     page = report(tmp_path / "cut.mcap", "--overlay", RELEASED / "mixed_types.mcap")
     expect(page.locator("header")).to_contain_text("cut short")
+    assert "0 faults" not in page.locator("header").inner_text()
     assert ink(plot(page, "positions", "FL_hip"), "line-1") > 50
     assert page.locator("#base figure").count() == 1 and page.locator("#outputs figure").count() > 0

@@ -56,7 +56,8 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
                 (None, None) => "; `spinal inspect` says what it holds",
                 _ => " between --from and --to; a report without them shows when its ticks are",
             };
-            return Err(Failure::input(format!("{} has no ticks{remedy}", path.display())));
+            let notes: String = run.notes.iter().flat_map(|note| ["; ", note]).collect();
+            return Err(Failure::input(format!("{} has no ticks{remedy}{notes}", path.display())));
         }
         runs.push(run);
     }
@@ -79,7 +80,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let json = json!({ "output": arguments.output.to_string_lossy(), "bytes": page.len(), "runs": described });
     output.print(&json, || {
         let mut table = Table::default();
-        table.row(["wrote", &format!("{}, {:.1} MB", arguments.output.display(), page.len() as f64 / 1e6)]);
+        table.row(["wrote", &format!("{}, {} kB", arguments.output.display(), page.len() / 1000)]);
         for (run, label) in runs.iter().zip(["run", "overlay"]) {
             let (ticks, whole) = (run.totals.ticks, whole_ticks(run));
             let detail = if whole as u64 == ticks { "all".into() } else { whole.to_string() };

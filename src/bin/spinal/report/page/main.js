@@ -20,12 +20,13 @@ function summary(run) {
   const { ticks, faults, failed_ticks, missed_deadlines, skipped_periods } = run.totals;
   const rate = run.period_ns ? ` at ${figure(1e9 / run.period_ns)} Hz` : "";
   const length = `${view.seconds(run.end - run.start)}${run.time === "ticks" ? " of simulated time" : ""}`;
+  const isFormat1 = run.metadata.format === "1";
   const troubles = [
     [faults, "fault"],
     [failed_ticks, "failed tick"],
     [missed_deadlines, "missed deadline"],
     ...(skipped_periods ? [[skipped_periods, "skipped period"]] : []),
-  ];
+  ].filter(([count]) => count || !isFormat1);
   const pipeline = run.metadata.pipeline?.split("/").at(-1);
   const facts = [
     ...[pipeline, length, counted(ticks, "tick") + rate].filter(Boolean).map((fact) => element("li", "", fact)),
@@ -36,7 +37,8 @@ function summary(run) {
   // Within a second of each other, they are one fall.
   const incidents = Math.abs(fault?.time - tilt?.time) < 1 ? [fault] : [fault, tilt].filter(Boolean);
   const notes = [...run.notes];
-  if (run.rows.some((row) => row.isMerged)) {
+  if (isFormat1) notes.push("format 1 does not record faults, modes, missed deadlines or the sensors' ages");
+  if (run.isMerged) {
     notes.push("the run is long, so a band shows the range of several ticks; --from and --to give any part in full");
   }
   return element(
@@ -167,6 +169,7 @@ const ACTIONS = {
 
 view.runs = await Promise.all([...document.querySelectorAll("script.run")].map(Run.unpack));
 document.title = `${view.runs[0].file} · Spinal report`;
+document.body.classList.toggle("two-ranges", view.runs.length > 1 && view.runs.some((run) => run.isMerged));
 byId("runs").replaceChildren(...view.runs.map(summary));
 byId("timeline").append(new Lanes().area);
 document.querySelector("main").append(...Object.entries(SECTIONS).flatMap(section));

@@ -150,7 +150,8 @@ class Plot extends Chart {
     for (const line of this.entries.flatMap((entry) => entry.lines)) {
       const { run, low, high, nonFinite, readout } = line;
       const row = view.cursor === null || !run.isShown ? -1 : this.writtenRow(line, run.rowAt(view.cursor), -1);
-      const range = low[row] <= high[row] ? [...new Set([figure(low[row]), figure(high[row])])] : [];
+      const ends = low[row] <= high[row] ? [...new Set([low[row], high[row]])] : [];
+      const range = ends.map((value) => figure(value, ends.length > 1 ? 3 : 4));
       readout.textContent = [range.join(" to "), nonFinite[row] ? "not finite" : ""].filter(Boolean).join(", ");
     }
   }

@@ -20,6 +20,7 @@ class Run {
       return { start: start / 1e9, end: (start + length) / 1e9, tick, lastTick: tick + ticks, isMerged, followsGap };
     });
     this.events = head.events.map((event) => ({ ...event, time: event.time_ns / 1e9, run: this }));
+    this.isMerged = this.rows.some((row) => row.isMerged);
     this.start = this.rows[0].start;
     this.end = this.rows.at(-1).end;
     this.period = head.period_ns / 1e9 || (this.end - this.start) / head.totals.ticks || 1e-3;

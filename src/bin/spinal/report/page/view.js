@@ -11,7 +11,7 @@ const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-// Four significant digits, which is what the page's values are good for.
+// The page's values are good for four significant digits.
 function figure(value, digits = 4) {
   const rounded = Number(value.toPrecision(digits));
   const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-4 && Math.abs(rounded) < 1e6);
