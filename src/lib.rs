@@ -55,6 +55,7 @@ mod ptx;
 mod recipe;
 mod robot;
 mod scheduling;
+mod sorting;
 mod stack;
 mod sync;
 mod telemetry;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use super::paths::{join, normalize};
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::limits;
+use crate::sorting;
 
 #[derive(Clone)]
 pub(crate) enum Files {
@@ -27,7 +28,9 @@ impl Files {
     }
 
     pub fn in_memory(files: &[(&str, &[u8])]) -> Self {
-        Self::Memory(files.iter().map(|(name, data)| (normalize(name), Bytes::copy_from_slice(data))).collect())
+        let mut copies = BTreeMap::new();
+        copies.extend(files.iter().map(|(name, data)| (normalize(name), Bytes::copy_from_slice(data))));
+        Self::Memory(copies)
     }
 
     /// Lets the bundle reach the folder where `name` really is. Model caches and linked installs keep a bundle
@@ -59,9 +62,10 @@ impl Files {
     pub fn below(&self, folder: &str) -> Result<Self> {
         let Self::Memory(files) = self else { bail!(Internal, "the files are not in memory") };
         let start = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        let within =
-            files.iter().filter_map(|(name, data)| Some((name.strip_prefix(&start)?.to_owned(), data.clone())));
-        let within: BTreeMap<_, _> = within.collect();
+        let mut within = BTreeMap::new();
+        within.extend(
+            files.iter().filter_map(|(name, data)| Some((name.strip_prefix(&start)?.to_owned(), data.clone()))),
+        );
         ensure!(
             !within.is_empty(),
             Io,
@@ -95,7 +99,7 @@ impl Files {
                     fs::read_dir(path.join(".")).map_err(|cause| error!(Io, "{}: {cause}", path.display()))?;
                 let files = entries.flatten().filter(|entry| entry.path().is_file());
                 let mut names: Vec<String> = files.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-                names.sort();
+                sorting::sort(&mut names);
                 Ok(names)
             }
         }
@@ -132,7 +136,7 @@ impl Files {
                 }
             }
         }
-        names.sort();
+        sorting::sort(&mut names);
         Ok(names)
     }
 
@@ -151,7 +155,7 @@ impl Files {
         let entries = fs::read_dir(path.join(folder).join(".")).into_iter().flatten().flatten();
         let named = entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()));
         let mut wanted: Vec<_> = named.filter(|(name, path)| is_wanted(name) && !path.is_dir()).collect();
-        wanted.sort();
+        sorting::sort(&mut wanted);
         let read =
             |(name, path): (String, PathBuf)| (name.clone(), read_file(&path, &name, &[], limits::DESCRIPTION_BYTES));
         wanted.into_iter().take(most).map(read).collect()

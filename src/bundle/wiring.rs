@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Node, Port, same_elements, yaml};
 use crate::error::{Context, Result, bail, ensure, error};
+use crate::sorting;
 
 /// A node's input or output, by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,13 +55,9 @@ impl<'a> Directory<'a> {
 
     fn find(&self, name: &str) -> Result<(PortId, &'a Port)> {
         self.ports.get(name).copied().ok_or_else(|| {
-            let known: BTreeSet<&str> = self.ports.keys().copied().collect();
-            error!(
-                InvalidFile,
-                "no node has an {} '{name}'; use one of {}",
-                self.side,
-                Vec::from_iter(known).join(", ")
-            )
+            let mut known = Vec::from_iter(self.ports.keys().copied());
+            sorting::sort(&mut known);
+            error!(InvalidFile, "no node has an {} '{name}'; use one of {}", self.side, known.join(", "))
         })
     }
 
@@ -144,7 +141,8 @@ fn run_order(nodes: &[Node], feeds: &[Vec<Feed>]) -> Result<Vec<usize>> {
             }
         }
     }
-    let mut ready: BTreeSet<usize> = (0..nodes.len()).filter(|&node| waiting[node] == 0).collect();
+    let mut ready = BTreeSet::new();
+    ready.extend((0..nodes.len()).filter(|&node| waiting[node] == 0));
     let mut order = Vec::new();
     while let Some(node) = ready.pop_first() {
         order.push(node);

@@ -33,7 +33,8 @@ impl Archive {
             let name = String::from_utf8_lossy(name);
             name.split_once('/').map_or(&*name, |(_, rest)| rest).to_owned()
         };
-        let paths = zip.file_names_raw().map(below_root).zip(0..).collect();
+        let mut paths = BTreeMap::new();
+        paths.extend(zip.file_names_raw().map(below_root).zip(0..));
         Ok(Self { budget: (2 * data.len() + limits::INFLATED_BYTES) as u64, data, zip, paths })
     }
 

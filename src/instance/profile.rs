@@ -14,6 +14,7 @@ use crate::error::{Message, Result, bail, ensure, error};
 use crate::pipeline::Pipeline;
 use crate::plan::StepKind;
 use crate::probes::CLOCK_COST_NS;
+use crate::sorting;
 use crate::telemetry::monotonic_ns;
 use crate::threads::Thread;
 
@@ -108,7 +109,7 @@ impl Profile {
             share: total_ns as f64 / all_ns,
         };
         let mut steps: Vec<_> = self.pipeline.steps().iter().zip(&self.totals_ns).map(profile).collect();
-        steps.sort_by(|a, b| b.share.total_cmp(&a.share));
+        sorting::sort_by(&mut steps, |a, b| b.share.total_cmp(&a.share));
         steps
     }
 

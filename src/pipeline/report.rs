@@ -1,7 +1,5 @@
 //! What `spinal inspect` shows. The JSON's fields are kept for good.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -152,11 +150,11 @@ impl Pipeline {
         self.report().to_string()
     }
 
-    /// What a recording says of it. `spinal`, `processor`, `device`, `simd` and `weights` decide the bits of a result.
-    pub(crate) fn recorded_facts(&self) -> BTreeMap<String, String> {
+    /// What a recording says of it.
+    pub(crate) fn recorded_facts(&self) -> Vec<(&'static str, String)> {
         let report = self.report();
         let text = |key: &str| report[key].as_str().unwrap_or_default().to_owned();
-        let facts = [
+        vec![
             ("spinal", env!("CARGO_PKG_VERSION").into()),
             ("processor", std::env::consts::ARCH.into()),
             ("device", text("device")),
@@ -168,8 +166,7 @@ impl Pipeline {
             ("inputs", report["inputs"].to_string()),
             ("outputs", report["outputs"].to_string()),
             ("modes", json!(self.modes()).to_string()),
-        ];
-        facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
+        ]
     }
 
     fn report(&self) -> Value {

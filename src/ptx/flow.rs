@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::program::{BUDGET, Instruction, ParsedKernel, Register, cost};
 use crate::error::{Result, ensure};
+use crate::sorting;
 
 /// Bounds the memory that a damaged or enormous kernel can take.
 const MAX_LIVE_PAIRS: usize = 64 << 20;
@@ -138,8 +139,8 @@ impl Flow {
                 }
             }
         }
-        reads.sort_unstable();
-        writes.sort_unstable();
+        sorting::sort(&mut reads);
+        sorting::sort(&mut writes);
         if !lists_all {
             let dominated = self.dominated();
             for same in writes.chunk_by(|a, b| a.0 == b.0) {

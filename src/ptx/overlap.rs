@@ -11,6 +11,7 @@ use super::Launch;
 use super::range::{ones, signed};
 use super::space::Store;
 use super::translate::{Access, Effect, Translation};
+use crate::sorting;
 
 /// Bounds the time that loading spends on computing addresses.
 const MOST_STEPS: u64 = 200_000_000;
@@ -65,7 +66,7 @@ pub(super) fn are_independent(
             }
         }
     }
-    spans.sort_unstable();
+    sorting::sort(&mut spans);
     spans.iter().enumerate().all(|(position, &(_, end, owner, writes))| {
         spans[position + 1..]
             .iter()

@@ -1,6 +1,5 @@
 //! Reads a trace: a safetensors file with one tensor for each external port, and a leading axis of ticks.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use crate::bundle::{Port, refuse_lfs_pointer};
 use crate::error::{Context, Result, Status, bail, ensure, error, require};
 use crate::instance::{Instance, Side};
 use crate::pipeline::Pipeline;
+use crate::sorting;
 use crate::tensor::DType;
 
 /// The metadata key of a trace's format. A file without it has format 1.
@@ -71,14 +71,15 @@ impl Trace {
         }
         let data_start = size_of::<u64>() + header_bytes;
         let tensors = metadata.tensors();
-        let mut unused: BTreeMap<_, _> = tensors.iter().collect();
+        let mut unused = Vec::from_iter(tensors.keys());
+        sorting::sort(&mut unused);
         let mut ticks = None;
         let mut locate = |side: Side, port: &Port| {
             let is_unique =
                 side.ports(pipeline).iter().filter(|other| other.short_name == port.short_name).count() == 1;
             let short = || tensors.get_key_value(&port.short_name).filter(|_| is_unique);
             let Some((key, info)) = tensors.get_key_value(&port.name).or_else(short) else { return Ok(None) };
-            unused.remove(key);
+            unused.retain(|&other| other != key);
             let rows = rows_of(info, port).at(format_args!("tensor '{key}'"))?;
             let expected = *ticks.get_or_insert(rows);
             ensure!(rows == expected, InvalidFile, "tensor '{key}' has {rows} ticks, and those before it {expected}");
@@ -98,7 +99,7 @@ impl Trace {
         let unchecked = pipeline.outputs().iter().zip(&outputs).filter(|(_, range)| range.is_none());
         let notes = (unchecked
             .map(|(port, _)| format!("output '{}' is not in the trace, and was not checked", port.name)))
-        .chain(unused.keys().map(|key| format!("the trace's tensor '{key}' belongs to no port, and was ignored")))
+        .chain(unused.iter().map(|key| format!("the trace's tensor '{key}' belongs to no port, and was ignored")))
         .collect();
         Ok(Self { path: path.to_owned(), bytes, ticks, inputs, outputs, notes })
     }

@@ -3,6 +3,7 @@
 use super::fits;
 use crate::error::Result;
 use crate::graph::Value;
+use crate::sorting;
 
 /// An axis's name. The axes under an ellipsis come first, and are counted from its end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +30,7 @@ pub(crate) fn einsum(equation: &str, operands: &[Value]) -> Result<Value> {
     }
 
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
-    all.sort_unstable();
+    sorting::sort(&mut all);
     let mut distinct = all.clone();
     distinct.dedup();
     let is_ellipsis = |label: &Label| matches!(label, Label::Ellipsis(_));

@@ -4,6 +4,7 @@ use super::layout::{SMALL, inverse};
 use super::{broadcast_shapes, fits};
 use crate::error::Result;
 use crate::graph::{Binary, Comparison, Function, Op, Operand, Spread, Unary, Value, View};
+use crate::sorting;
 use crate::tensor::{DType, Scalar};
 
 macro_rules! shorthands {
@@ -173,7 +174,7 @@ fn map(function: Function, dtype: DType, arguments: &[&Value]) -> Result<Value> 
     let leader = computed().next().unwrap_or(&arguments[0]);
     let mut order = leader.memory_order();
     if computed().any(Value::is_packed) || leader.len() <= SMALL && !leader.permute(&order)?.is_packed() {
-        order.sort_unstable();
+        sorting::sort(&mut order);
     }
     let arguments = arguments.iter().map(|argument| argument.permute(&order)).collect::<Result<Vec<_>>>()?;
     let operands = arguments.iter().map(operand).collect::<Result<_>>()?;

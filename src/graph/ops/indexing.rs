@@ -53,7 +53,8 @@ impl Value {
         let op = match known_starts(&indexing, &tuples)? {
             Some(starts) if combine.is_none() => {
                 // A later update of the same place replaces an earlier one.
-                let writes: std::collections::BTreeMap<usize, usize> = starts.zip(0..).collect();
+                let mut writes = std::collections::BTreeMap::<usize, usize>::new();
+                writes.extend(starts.zip(0..));
                 let (mut runs, mut end) = (Runs::default(), 0);
                 for (start, update) in writes {
                     runs.push(Run::contiguous(data.advanced(end as isize), start - end))?;

@@ -3,6 +3,7 @@
 
 use crate::error::Result;
 use crate::graph::{Axis, Epilogue, Layer, LayerKind, Layers, Op, Value};
+use crate::sorting;
 use crate::tensor::DType;
 
 /// Up to this many elements, a tensor is simply copied into the form that is wanted: such copies merge into one.
@@ -11,7 +12,7 @@ pub(in crate::graph) const SMALL: usize = 1024;
 /// The order that undoes `order`.
 pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
     let mut inverse: Vec<usize> = (0..order.len()).collect();
-    inverse.sort_by_key(|&axis| order[axis]);
+    sorting::sort_by_key(&mut inverse, |&axis| order[axis]);
     inverse
 }
 
@@ -22,7 +23,7 @@ impl Value {
         let moving: Vec<usize> =
             order.iter().copied().filter(|&axis| self.shape()[axis] > 1 && self.view.strides[axis] != 0).collect();
         let mut sorted = moving.clone();
-        sorted.sort_by_key(|&axis| std::cmp::Reverse(self.view.strides[axis].unsigned_abs()));
+        sorting::sort_by_key(&mut sorted, |&axis| std::cmp::Reverse(self.view.strides[axis].unsigned_abs()));
         moving.into_iter().zip(sorted).for_each(|(place, axis)| order[place] = axis);
         order
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::Layout;
 use crate::error::Result;
 use crate::graph::Value;
+use crate::sorting;
 
 struct Storage {
     value: Value,
@@ -50,13 +51,13 @@ impl Tensor {
     pub fn alike(&self, value: Value) -> Result<Self> {
         let Layout { shape, strides, .. } = self.layout();
         let mut order: Vec<usize> = (0..shape.len()).collect();
-        order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
+        sorting::sort_by_key(&mut order, |&axis| std::cmp::Reverse(strides[axis]));
         if shape != value.shape() || strides.contains(&0) || order.is_sorted() {
             return Ok(Self::new(value));
         }
         let storage = Self::new(value.permute(&order)?);
         let mut inverse: Vec<usize> = (0..shape.len()).collect();
-        inverse.sort_by_key(|&axis| order[axis]);
+        sorting::sort_by_key(&mut inverse, |&axis| order[axis]);
         Ok(storage.view(value, storage.positions()?.permute(&inverse)?))
     }
 

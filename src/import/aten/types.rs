@@ -2,6 +2,7 @@
 
 use super::{Call, Item, Operator};
 use crate::error::{Result, bail};
+use crate::sorting;
 use crate::tensor::DType;
 
 #[derive(Clone, Copy)]
@@ -94,7 +95,7 @@ impl Call<'_> {
     pub fn promoted(&self, positions: &[usize]) -> Result<DType> {
         let items = positions.iter().filter_map(|&position| self.peek(position)).flat_map(Item::items);
         let mut operands: Vec<(Standing, DType)> = items.filter_map(standing).collect();
-        operands.sort_by_key(|(standing, _)| *standing);
+        sorting::sort_by_key(&mut operands, |(standing, _)| *standing);
         let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
         let peers = operands.chunk_by(|first, second| first.0 == second.0);
         let peers = peers.filter_map(|peers| peers.iter().map(|operand| operand.1).reduce(wider));

@@ -9,6 +9,7 @@ use crate::error::{Context, Result, ensure};
 use crate::graph::{Value, ops};
 use crate::import::Importer;
 use crate::recipe::{HistoryOrder, HistoryStart, Limits, Recipe, Term};
+use crate::sorting;
 use crate::tensor::DType;
 
 pub(super) struct Observation {
@@ -69,7 +70,7 @@ impl Observation {
                 InvalidFile,
                 "a history that is laid out frame by frame needs one length for all terms; give them that"
             );
-            values.sort_by_key(|&(_, nth)| nth);
+            sorting::sort_by_key(&mut values, |&(_, nth)| nth);
         }
         let columns: Vec<usize> =
             shares.iter().scan(0, |end, share| Some(std::mem::replace(end, *end + share.size))).collect();

@@ -11,6 +11,7 @@ use crate::error::{Result, bail, ensure, error};
 use crate::graph::{Binary, Unary, Value, ops};
 use crate::import::Importer;
 use crate::recipe::{Recipe, Source, Term};
+use crate::sorting;
 use crate::tensor::DType;
 
 const AXES: &[&str] = &["x", "y", "z"];
@@ -67,7 +68,9 @@ impl<'a> Sources<'a> {
     /// The caller's own ports come last.
     pub fn ports(self) -> Vec<(Port, Value)> {
         let mut ports: Vec<_> = self.ports.into_values().collect();
-        ports.sort_by_key(|(port, _)| PORTS.iter().position(|own| own.0 == port.name).unwrap_or(PORTS.len()));
+        sorting::sort_by_key(&mut ports, |(port, _)| {
+            PORTS.iter().position(|own| own.0 == port.name).unwrap_or(PORTS.len())
+        });
         ports
     }
 

@@ -8,6 +8,7 @@ use super::{Goal, JOINT_POSITIONS, Mode, OUTPUTS, Part, Policy, Quantity, Robot,
 use crate::bundle::Port;
 use crate::error::{Context, Result, bail, ensure};
 use crate::robot::{self, PerJoint, RobotFile, nanoseconds};
+use crate::sorting;
 
 const USUAL_RATE: f64 = 50.0;
 const USUAL_FADE: f64 = 0.2;
@@ -124,7 +125,7 @@ fn holding_gains_of(robot: &Robot, file: &RobotFile, warnings: &mut Vec<String>)
         Goal::Measured | Goal::Held => None,
     };
     let mut modes = Vec::from_iter(&robot.modes);
-    modes.sort_by_key(|mode| mode.policy.is_some());
+    sorting::sort_by_key(&mut modes, |mode| mode.policy.is_some());
     let mut limp = Vec::new();
     let gains = Vec::from_iter((0..count).map(|joint| {
         let goals =

@@ -7,6 +7,7 @@ use super::lower::{Draft, DraftOp, Kind, Variable};
 use super::routine::Vectors;
 use super::{Block, CHUNK, Exit, Op, arithmetic};
 use crate::ptx::space::Layout;
+use crate::sorting;
 
 pub(super) struct Allocated {
     pub ops: Vec<Op>,
@@ -83,7 +84,7 @@ pub(super) fn allocate(
 
     let mut used: Vec<(usize, [usize; 2])> =
         spans.iter().enumerate().filter_map(|(it, span)| Some((it, (*span)?))).collect();
-    used.sort_by_key(|(_, span)| span[0]);
+    sorting::sort_by_key(&mut used, |(_, span)| span[0]);
     // Floats have slots of their own. In a lane that does not run, an old integer would be a slow, denormal operand.
     let (mut free, mut counts, mut taken) = ([(); 4].map(|()| Vec::new()), [0; 2], std::collections::BinaryHeap::new());
     let (mut slots, mut constants, mut constant_bytes) = (vec![0; variables.len()], Vec::new(), 0);

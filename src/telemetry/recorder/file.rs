@@ -21,7 +21,7 @@ const MESSAGE_OVERHEAD: u64 = 31 + 16;
 
 /// What every file of a recording says of itself.
 pub(crate) struct Contents {
-    pub metadata: BTreeMap<String, String>,
+    pub metadata: Vec<(&'static str, String)>,
     pub inputs: Vec<Signal>,
     pub outputs: Vec<Signal>,
     pub modes: Vec<String>,
@@ -76,8 +76,7 @@ impl McapFile {
             ("first_sequence", first_sequence.to_string()),
             ("wall_time", humantime::format_rfc3339_millis(wall_time.max(SystemTime::UNIX_EPOCH)).to_string()),
         ];
-        let own = own.map(|(key, value): (&str, String)| (key.to_owned(), value));
-        file.describe(record::METADATA, contents.metadata.clone().into_iter().chain(own).collect())?;
+        file.describe(record::METADATA, &[&contents.metadata[..], &own].concat())?;
 
         file.add_topic(record::TOPIC, json!({ "record": { "type": "string", "contentEncoding": "base64" } }))?;
         let timing = ["tick", "status", "wake_delay_us", "compute_us", "release_error_us"];
@@ -92,7 +91,9 @@ impl McapFile {
         Ok(file)
     }
 
-    fn describe(&mut self, name: &str, metadata: BTreeMap<String, String>) -> io::Result<()> {
+    fn describe(&mut self, name: &str, fields: &[(&str, String)]) -> io::Result<()> {
+        let mut metadata = BTreeMap::new();
+        metadata.extend(fields.iter().map(|(key, value)| (key.to_string(), value.clone())));
         self.mcap.write_metadata(&Metadata { name: name.into(), metadata }).map_err(io_error)?;
         self.flush(false)
     }
@@ -142,8 +143,8 @@ impl McapFile {
 
     fn write_sample(&mut self, Sample { signal, sequence, time_ns, values }: &Sample) -> io::Result<()> {
         if !self.topics.contains_key(&signal.topic) {
-            let labels = [("topic".into(), signal.topic.clone()), ("elements".into(), json!(signal.names).to_string())];
-            self.describe(record::CHANNEL_METADATA, labels.into())?;
+            let labels = [("topic", signal.topic.clone()), ("elements", json!(signal.names).to_string())];
+            self.describe(record::CHANNEL_METADATA, &labels)?;
             self.add_topic(&signal.topic, signal.properties())?;
         }
         self.time_ns = *time_ns;
@@ -237,7 +238,7 @@ impl McapFile {
     pub fn finish(mut self, next_sequence: u64) -> io::Result<()> {
         self.note_losses(next_sequence)?;
         let next_sequence = next_sequence.max(self.next_sequence).to_string();
-        self.describe(record::END_METADATA, [("next_sequence".into(), next_sequence)].into())?;
+        self.describe(record::END_METADATA, &[("next_sequence", next_sequence)])?;
         self.mcap.finish().map_err(io_error)?;
         if self.disk.metadata()?.is_file() { self.disk.sync_data() } else { Ok(()) }
     }

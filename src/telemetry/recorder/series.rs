@@ -12,6 +12,7 @@ use super::file::{Contents, McapFile};
 use super::writer::Item;
 use super::{RecordOptions, Shared, uncreatable};
 use crate::error::{Result, ensure};
+use crate::sorting;
 use crate::telemetry::record::Kind;
 
 /// A chunk is written when it is this old, so that a crash loses less than a second; or when it is this large.
@@ -166,7 +167,7 @@ impl Series {
             let mut candidates = name.rsplit('.').take(2).filter_map(|digits| digits.parse().ok());
             numbers.extend(candidates.find(|&number| self.numbered(number) == path));
         }
-        numbers.sort_unstable();
+        sorting::sort(&mut numbers);
         Ok(numbers)
     }
 

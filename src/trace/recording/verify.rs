@@ -36,14 +36,12 @@ pub(in crate::trace) fn verify(pipeline: &Pipeline, path: &Path, tolerance: Opti
 
 /// Whatever differs between how a pipeline runs here and how it was recorded.
 pub(super) fn differences(pipeline: &Pipeline, recorded: &Description) -> Vec<String> {
-    let (facts, mut notes) = (pipeline.recorded_facts(), Vec::new());
-    for key in ["spinal", "processor", "device", "simd", "weights"] {
-        if let Some(theirs) = recorded.metadata.get(key).filter(|&theirs| *theirs != facts[key]) {
+    let mut notes = Vec::new();
+    let decides_bits = |key| ["spinal", "processor", "device", "simd", "weights"].contains(&key);
+    for (key, ours) in pipeline.recorded_facts().into_iter().filter(|fact| decides_bits(fact.0)) {
+        if let Some(theirs) = recorded.metadata.get(key).filter(|&theirs| *theirs != ours) {
             let remedy = if key == "simd" { ", or the same level by way of SPINAL_SIMD" } else { "" };
-            notes.push(format!(
-                "recorded with {key} {theirs:?}, not {:?}: a tolerance may be needed{remedy}",
-                facts[key]
-            ));
+            notes.push(format!("recorded with {key} {theirs:?}, not {ours:?}: a tolerance may be needed{remedy}"));
         }
     }
     if recorded.has_labels && recorded.frequency.map(|it| it as f32) != pipeline.frequency().map(|it| it as f32) {

@@ -7,6 +7,7 @@ use crate::graph::Value;
 use crate::graph::ops::{self, fits};
 use crate::import::aten::Layout;
 use crate::limits;
+use crate::sorting;
 use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
@@ -169,7 +170,7 @@ fn restride(call: &Call, x: &Value) -> Result<Value> {
         bail!(Unsupported, "its argument's strides are symbolic");
     };
     let mut order: Vec<usize> = (0..x.rank()).collect();
-    order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
+    sorting::sort_by_key(&mut order, |&axis| std::cmp::Reverse(strides[axis]));
     let follows =
         |len: usize, &axis: &usize| (x.shape()[axis] == 1 || strides[axis] == len).then(|| len * x.shape()[axis]);
     let offset = if call.has("storage_offset") { call.length("storage_offset")? } else { start };

@@ -7,6 +7,7 @@ use crate::graph::Value;
 use crate::graph::ops::{self, Padding, fits};
 use crate::import::onnx::call::{axes, lengths, required};
 use crate::import::onnx::tensors;
+use crate::sorting;
 use crate::tensor::DType;
 
 pub(super) const TABLE: Table = &[
@@ -114,7 +115,7 @@ fn squeeze(call: &Call) -> Result<Value> {
 fn unsqueeze(call: &Call) -> Result<Value> {
     let (x, given) = (call.input(0)?, required(call.ints_or_input("axes", 1)?, "axes")?);
     let mut new_axes = axes(&given, x.rank() + given.len())?;
-    new_axes.sort_unstable();
+    sorting::sort(&mut new_axes);
     new_axes.into_iter().try_fold(x.clone(), |x, axis| x.unsqueeze(axis))
 }
 
