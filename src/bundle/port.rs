@@ -96,7 +96,7 @@ impl Port {
         let is_distinct = |names: &[String]| names.iter().collect::<HashSet<_>>().len() == count;
         let names = self.axes.iter().map(|axis| &axis.names).find(|names| names.len() == count && is_distinct(names));
         let topic = format!("/{folder}/{}", self.name);
-        Signal { topic, dtype: self.dtype, count, names: names.cloned().unwrap_or_default() }
+        Signal::new(topic, self.dtype, count, names.cloned().unwrap_or_default())
     }
 
     /// As `spinal inspect` shows it, and as recordings store it.

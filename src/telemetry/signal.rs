@@ -1,8 +1,5 @@
 //! A port or a channel as a topic of JSON, which viewers can plot.
 
-use std::collections::HashMap;
-
-use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::tensor::DType;
@@ -17,9 +14,16 @@ pub(crate) struct Signal {
     pub count: usize,
     /// One for each element, all different; or none.
     pub names: Vec<String>,
+    /// What a message has before each named element's value, such as `,"knee":`.
+    keys: Vec<String>,
 }
 
 impl Signal {
+    pub fn new(topic: String, dtype: DType, count: usize, names: Vec<String>) -> Self {
+        let key = |(element, name)| format!("{}{}:", if element == 0 { '{' } else { ',' }, json!(name));
+        Self { keys: names.iter().enumerate().map(key).collect(), topic, dtype, count, names }
+    }
+
     pub fn byte_count(&self) -> usize {
         self.count * self.dtype.size()
     }
@@ -42,41 +46,52 @@ impl Signal {
         self.names.iter().map(|name| (name.clone(), number())).collect::<Map<_, _>>().into()
     }
 
+    /// The text before a value.
+    fn opening(&self, element: usize) -> &str {
+        match self.keys.get(element) {
+            Some(key) => key,
+            None if element == 0 => r#"{"values":["#,
+            None => ",",
+        }
+    }
+
+    fn closing(&self) -> &str {
+        match (self.names.is_empty(), self.count) {
+            (false, _) => "}",
+            (true, 0) => r#"{"values":[]}"#,
+            (true, _) => "]}",
+        }
+    }
+
     /// A float has the fewest digits that tell it from its neighbours. NaN and infinity become null.
     pub fn message(&self, bytes: &[u8]) -> serde_json::Result<Vec<u8>> {
         let mut text = Vec::with_capacity(32 * self.count + 16);
-        text.extend(if self.names.is_empty() { r#"{"values":["# } else { "{" }.bytes());
         for element in 0..self.count {
-            if element > 0 {
-                text.push(b',');
-            }
-            if let Some(name) = self.names.get(element) {
-                serde_json::to_writer(&mut text, name)?;
-                text.push(b':');
-            }
+            text.extend_from_slice(self.opening(element).as_bytes());
             match self.dtype.get(bytes, element) {
                 value if self.fits_f32() => serde_json::to_writer(&mut text, &(value as f32))?,
                 value => serde_json::to_writer(&mut text, &value)?,
             }
         }
-        text.extend(if self.names.is_empty() { "]}" } else { "}" }.bytes());
+        text.extend_from_slice(self.closing().as_bytes());
         Ok(text)
     }
 
-    /// A message's values, with NaN for null. A list may have any length.
+    /// The values of such a message, with NaN for null. A list may have any length.
+    ///
+    /// A general parser of JSON takes three times as long, and would round a float32 twice.
     pub fn values(&self, message: &[u8]) -> Option<Vec<f64>> {
-        // Going by way of an f64 would round twice.
-        let number = |text: &&RawValue| match text.get() {
-            "null" => Some(f64::NAN),
-            digits if self.fits_f32() => digits.parse::<f32>().ok().map(f64::from),
-            digits => digits.parse().ok(),
-        };
-        let fields: HashMap<String, &RawValue> = serde_json::from_slice(message).ok()?;
-        if self.names.is_empty() {
-            let list: Vec<&RawValue> = serde_json::from_str(fields.get("values")?.get()).ok()?;
-            return list.iter().map(number).collect();
+        let (mut rest, mut values) = (str::from_utf8(message).ok()?, Vec::with_capacity(self.count));
+        while let Some(text) = rest.strip_prefix(self.opening(values.len())) {
+            let digits;
+            (digits, rest) = text.split_at(text.bytes().position(|byte| matches!(byte, b',' | b']' | b'}'))?);
+            values.push(match digits {
+                "null" => f64::NAN,
+                _ if self.fits_f32() => digits.parse::<f32>().ok()?.into(),
+                _ => digits.parse().ok()?,
+            });
         }
-        self.names.iter().map(|name| number(fields.get(name)?)).collect()
+        Some(values)
     }
 
     fn fits_f32(&self) -> bool {
@@ -95,7 +110,7 @@ mod tests {
         let awkward = [-0.0, f32::MIN_POSITIVE / 8.0, f32::MAX, 7.038531e-26].map(f32::to_le_bytes).concat();
         for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
             let bytes = awkward.iter().copied().chain((0..20_000).map(|_| random.u8(..))).collect::<Vec<_>>();
-            let signal = Signal { topic: String::new(), dtype, count: 1, names: vec!["a \"name\"".into()] };
+            let signal = Signal::new(String::new(), dtype, 1, vec!["a \"name\", }".into()]);
             for value in bytes.chunks(dtype.size()) {
                 let read = signal.values(&signal.message(value).unwrap()).unwrap()[0];
                 let mut back = value.to_vec();

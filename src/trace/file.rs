@@ -60,6 +60,7 @@ impl Trace {
 
     pub(crate) fn parse(pipeline: &Pipeline, path: &Path, bytes: Vec<u8>) -> Result<Self> {
         refuse_lfs_pointer(&bytes)?;
+        ensure!(!bytes.starts_with(mcap::MAGIC), InvalidFile, "this is a recording, and no trace; use `spinal replay`");
         let (header_bytes, metadata) = SafeTensors::read_metadata(&bytes)
             .map_err(|cause| error!(InvalidFile, "not a whole safetensors file ({cause}); save the trace again"))?;
         if let Some(version) = metadata.metadata().as_ref().and_then(|keys| keys.get(VERSION_KEY)) {

@@ -74,7 +74,7 @@ pub(super) struct Sample {
 impl Channel {
     pub(super) fn new(shared: &Arc<Shared>, name: &str, names: Vec<String>) -> Result<Self> {
         let (topic, count) = (format!("/channels/{name}"), names.len());
-        let signal = Signal { topic, dtype: DType::F64, count, names };
+        let signal = Signal::new(topic, DType::F64, count, names);
         ensure!(!name.is_empty(), InvalidArgument, "a channel needs a name");
         ensure!(count > 0 && signal.is_plotted(), InvalidArgument, "a channel has 1 to 4096 elements, not {count}");
         if let Some(name) = (1..count).find_map(|at| signal.names[..at].iter().find(|&it| *it == signal.names[at])) {

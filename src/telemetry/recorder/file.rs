@@ -229,10 +229,17 @@ impl McapFile {
     /// Ends the chunk. With `syncs` it then survives a loss of power too.
     pub fn flush(&mut self, syncs: bool) -> io::Result<()> {
         self.mcap.flush().map_err(io_error)?;
-        let on_disk = self.disk.metadata()?;
-        (self.file_bytes, self.chunk_bytes) = (on_disk.len(), 0);
+        (self.file_bytes, self.chunk_bytes) = (self.disk.metadata()?.len(), 0);
         self.summary_bytes += 128 + 10 * self.topics.len() as u64;
-        if syncs && on_disk.is_file() { self.disk.sync_data() } else { Ok(()) }
+        if syncs { self.sync() } else { Ok(()) }
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        match self.disk.sync_data() {
+            // A pipe has nothing to sync, and some file systems cannot.
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+            result => result,
+        }
     }
 
     pub fn finish(mut self, next_sequence: u64) -> io::Result<()> {
@@ -240,7 +247,7 @@ impl McapFile {
         let next_sequence = next_sequence.max(self.next_sequence).to_string();
         self.describe(record::END_METADATA, &[("next_sequence", next_sequence)])?;
         self.mcap.finish().map_err(io_error)?;
-        if self.disk.metadata()?.is_file() { self.disk.sync_data() } else { Ok(()) }
+        self.sync()
     }
 
     /// Leaves the file as it is, since a summary would make it look whole.

@@ -127,7 +127,7 @@ impl Topics {
             }
             Record::Channel(channel) => {
                 let names = self.names_by_schema.get(&channel.schema_id).cloned().unwrap_or_default();
-                let signal = Signal { topic: channel.topic, dtype: DType::F64, count: names.len(), names };
+                let signal = Signal::new(channel.topic, DType::F64, names.len(), names);
                 self.by_channel.entry(channel.id).or_insert(signal);
             }
             Record::Message { header, data } if !self.are_known => {
