@@ -185,6 +185,25 @@ fn a_policy_runs_alone_on_its_robots_recording() {
 }
 
 #[test]
+fn a_robot_names_the_joints_in_the_taps_of_a_policy_that_has_no_names() {
+    let folder = TempDir::new().unwrap();
+    let (temp, recipe) = (folder.path(), fs::read_to_string(data("deployments/own/recipe.yaml")).unwrap());
+    let numbered =
+        [("[hip, knee, ankle, wheel]", "4"), ("[ankle, hip, wheel, knee]", "[2, 0, 3, 1]"), ("[knee]", "[1]")];
+    fs::write(temp.join("recipe.yaml"), numbered.iter().fold(recipe, |text, (old, new)| text.replace(old, new)))
+        .unwrap();
+    fs::copy(data("deployments/own/policy.onnx"), temp.join("policy.onnx")).unwrap();
+    let robot = "{joints: [a, b, c, d], start: damp, on_fault: damp, modes: {damp: {damping: 1}, go: {policy: recipe.yaml, inputs: {height: caller}}}}";
+    fs::write(temp.join("robot.yaml"), robot).unwrap();
+    for (file, expected) in
+        [("recipe.yaml", ["joint 2", "joint 0", "joint 3", "joint 1"]), ("robot.yaml", ["c", "a", "d", "b"])]
+    {
+        let pipeline = spinal::LoadOptions::new().tap("policy/actions").load(temp.join(file)).unwrap();
+        assert_eq!(pipeline.taps()[0].element_names().unwrap(), expected);
+    }
+}
+
+#[test]
 fn every_subcommand_reads_what_a_crash_left_and_repair_makes_it_whole() {
     let (folder, path) = eventful();
     let temp = folder.path();

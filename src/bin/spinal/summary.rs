@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use spinal::{Entry, Port, RecordedEvent, RecordedTick, Recording};
+use spinal::{Entry, Port, RecordedEvent, RecordedTick, Recording, Role};
 
 use crate::Result;
 use crate::output::{Output, Table, show};
@@ -229,7 +229,7 @@ impl Summary {
     fn range_table(&self) -> String {
         let mut table = Table::default();
         table.row(["PORT", "LOWEST", "AT", "HIGHEST", "AT", "NOT FINITE", "OLDEST"]);
-        for it in self.ports.iter().filter(|it| !it.elements.is_empty()) {
+        for it in self.ports.iter().filter(|it| !it.elements.is_empty() && it.port.role() != Role::Mode) {
             let all = it.whole();
             let extreme =
                 |value: f64, of: fn(&Range) -> f64| match it.elements.iter().position(|range| of(range) == value) {

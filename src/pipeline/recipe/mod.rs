@@ -8,6 +8,7 @@ mod sources;
 mod taps;
 
 pub(super) use observation::Share;
+pub(super) use taps::unnamed_joint;
 
 use super::load::{Loader, Wired};
 use super::report::{NodeOutline, Outline};

@@ -8,17 +8,21 @@ use crate::error::Result;
 use crate::graph::Value;
 use crate::recipe::{Recipe, Source};
 
+/// A network may have its own order of joints, so a tap's element says which joint it is even if that has no name.
+pub(in crate::pipeline) fn unnamed_joint(place: usize) -> String {
+    format!("joint {place}")
+}
+
 /// The action comes with the place of each of its joints.
 pub(super) fn taps(
     recipe: &Recipe,
     observation: &Observation,
     (action, driven): (&Value, &[usize]),
 ) -> Result<Vec<(Port, Value)>> {
-    let joints = |places: &[usize]| -> Vec<&str> {
-        places.iter().filter_map(|&joint| recipe.joints.names().get(joint)).map(String::as_str).collect()
-    };
+    let name = |&joint: &usize| recipe.joints.names().get(joint).cloned().unwrap_or_else(|| unnamed_joint(joint));
+    let joints = |places: &[usize]| places.iter().map(name).collect();
     let mut taps: Vec<(Port, Value)> = Vec::new();
-    let mut add = |name: String, value: &Value, elements: Vec<&str>| {
+    let mut add = |name: String, value: &Value, elements: Vec<String>| {
         let repeats = taps.iter().filter(|(port, _)| port.name.split('#').next() == Some(&name)).count();
         let name = if repeats == 0 { name } else { format!("{name}#{}", repeats + 1) };
         taps.push((vector_port(&name, None, value.len(), &elements), value.clone()));
@@ -29,7 +33,9 @@ pub(super) fn taps(
                 joints(&recipe.positions(term.joints.as_deref())?)
             }
             Source::LastAction => joints(driven),
-            Source::BaseAngularVelocity | Source::BaseLinearVelocity | Source::ProjectedGravity => vec!["x", "y", "z"],
+            Source::BaseAngularVelocity | Source::BaseLinearVelocity | Source::ProjectedGravity => {
+                ["x", "y", "z"].map(String::from).into()
+            }
             _ => Vec::new(),
         };
         add(format!("observation/{}", term.name), value, elements);

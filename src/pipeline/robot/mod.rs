@@ -14,6 +14,7 @@ pub(crate) use self::inputs::{JOINT_POSITIONS, Source, robot_port};
 pub(crate) use self::modes::MOST_FEEDS;
 pub(crate) use self::outputs::{Drive, OUTPUTS, Quantity};
 pub(crate) use self::parts::{Feed, Part};
+use super::recipe::unnamed_joint;
 use super::report::Outline;
 use super::{Device, LoadOptions, Loaded, Pipeline};
 use crate::backend::{CompileOptions, Compiled};
@@ -104,13 +105,7 @@ fn assemble(options: &LoadOptions, file: &RobotFile, home: &parts::Home, mut war
     let outputs = outputs::ports(&robot);
     let (ort, threads) = (&options.ort, &Default::default());
     let compiling = CompileOptions { accelerator: None, loop_budget: None, portable: options.portable, ort, threads };
-    let (mut taps, mut outline) = (Vec::new(), Outline::default());
-    for (mode, policy) in robot.mode_names.iter().zip(&robot.modes).filter_map(|it| Some((it.0, it.1.policy.as_ref()?)))
-    {
-        let (own, in_mode) = (&policy.part.pipeline.0, |name: &String| format!("{mode}/{name}"));
-        taps.extend(own.taps.iter().map(|port| Port { name: in_mode(&port.name), ..port.clone() }));
-        outline.tap_names.extend(own.outline.tap_names.iter().map(in_mode));
-    }
+    let (taps, tap_names) = taps(&robot, file);
     Ok(Loaded {
         name: String::new(),
         taps,
@@ -121,7 +116,7 @@ fn assemble(options: &LoadOptions, file: &RobotFile, home: &parts::Home, mut war
         folder: None,
         phases: robot.parts().flat_map(|part| part.pipeline.load_phases()).cloned().collect(),
         fingerprint: fingerprint(&robot, &inputs, &outputs),
-        outline,
+        outline: Outline { tap_names, ..Outline::default() },
         compiled: Compiled::new(plan_of_ports(&inputs, &outputs), compiling, &mut warnings)?,
         guards: None,
         robot: Some(Arc::new(robot)),
@@ -129,6 +124,26 @@ fn assemble(options: &LoadOptions, file: &RobotFile, home: &parts::Home, mut war
         inputs,
         outputs,
     })
+}
+
+/// Its policies' taps, each under its mode and with the names of its joints; and the names of all that there could be.
+fn taps(robot: &Robot, file: &RobotFile) -> (Vec<Port>, Vec<String>) {
+    let (mut taps, mut names) = (Vec::new(), Vec::new());
+    for ((name, given), mode) in file.modes.iter().zip(&robot.modes) {
+        let Some(policy) = mode.policy.as_ref().map(|policy| &policy.part.pipeline.0) else { continue };
+        let joints = given.joints.as_ref().unwrap_or(&file.joints);
+        for mut tap in policy.taps.iter().cloned() {
+            tap.name = format!("{name}/{}", tap.name);
+            for element in tap.axes.iter_mut().flat_map(|axis| &mut axis.names) {
+                if let Some(place) = (0..joints.len()).find(|&place| *element == unnamed_joint(place)) {
+                    element.clone_from(&joints[place]);
+                }
+            }
+            taps.push(tap);
+        }
+        names.extend(policy.outline.tap_names.iter().map(|tap| format!("{name}/{tap}")));
+    }
+    (taps, names)
 }
 
 /// The robot's own machine has no steps: it only holds the ports, where the guards look for them.
