@@ -20,4 +20,7 @@ mod memory;
 #[path = "../../../src/ptx/mod.rs"]
 #[allow(dead_code, unused, reason = "Spinal uses the rest")]
 mod ptx;
+#[path = "../../../src/sorting.rs"]
+#[allow(dead_code, reason = "Spinal uses the rest")]
+mod sorting;
 mod streams;
