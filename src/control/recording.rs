@@ -34,9 +34,12 @@ impl Loop {
     /// Writes what is queued, and closes the file. It waits for the disk, but not for the loop, which ticks on.
     pub fn stop_recording(&self) -> Result<RecordingStatistics> {
         let mut setup = lock(&self.setup);
-        let finished = setup.recorder.take().ok_or_else(not_recording)?.finish();
+        let recorder = setup.recorder.take().ok_or_else(not_recording)?;
+        recorder.close();
         // This only frees its memory, so it does no harm if the loop is too busy for it.
         drop(self.post(&mut setup, Handover::Recording(None)));
-        finished
+        // A slow disk must not hold up other calls.
+        drop(setup);
+        recorder.finish()
     }
 }

@@ -115,6 +115,14 @@ fn compare_names_swapped_joints_and_a_reordered_quaternion_first() {
     }
     assert_says(spinal(1, "compare TEMP/good TEMP/swapped", temp).0, "B has A's FR_calf here");
 
+    for file in data("quadruped").read_dir().unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), temp.join(file.file_name())).unwrap();
+    }
+    let yaml = fs::read_to_string(temp.join("quadruped.yaml")).unwrap();
+    fs::write(temp.join("quadruped.yaml"), yaml.replace("FL_hip", "FL_abad")).unwrap();
+    spinal(0, "run TEMP/quadruped.yaml --seconds 0.02 --record TEMP/renamed", temp);
+    assert_says(spinal(0, "compare TEMP/good TEMP/renamed", temp).0, "are not in both: FL_hip, FL_abad");
+
     record("tiny", &temp.join("tiny"), |_, _| ());
     assert_says(spinal(2, "compare TEMP/good TEMP/tiny", temp).1, "share no port");
     rewrite(&temp.join("swapped"), |message| message.sequence < 5);

@@ -282,6 +282,26 @@ fn another_pipeline_meets_the_recorded_guards_and_events() {
     assert_eq!(unguarded.map(Result::unwrap).nth(5).unwrap().status, Err(Status::NonFinite));
 }
 
+#[test]
+fn a_replay_takes_up_the_state_after_a_gap_but_no_fault_of_guards_that_it_replaces() {
+    let folder = TempDir::new().unwrap();
+    let (path, mut robot) =
+        (folder.path().join("run.mcap"), guarded(|guards| guards.limits(TARGET, All(-2.0), All(2.0), Action::Latch)));
+    robot.record(&path, &RecordOptions::new().snapshot_interval(10)).unwrap();
+    (0..50).for_each(|count| _ = tick(&mut robot, [if count == 35 { 3.0 } else { 1.0 }; 3]));
+    robot.stop_recording().unwrap();
+    let start = || Replay::new(&plain(), Recording::open(&path).unwrap()).unwrap();
+    let last = start().with_own_guards().last().unwrap().unwrap();
+    assert_eq!((last.recorded.status, last.status, last.outputs[TOTAL][0]), (Err(Status::Faulted), Ok(()), 51.0));
+
+    rewrite(&path, |message| !(4..7).contains(&message.sequence));
+    let mut replayed = start();
+    let ticks = Vec::from_iter(replayed.by_ref().map(Result::unwrap));
+    let differing = ticks.iter().filter(|tick| tick.outputs != tick.recorded.outputs).map(|tick| tick.recorded.number);
+    assert_eq!(Vec::from_iter(differing), [6, 7, 8, 9]);
+    assert_says(replayed.finish().unwrap().join(" "), "ran from another state");
+}
+
 /// Every type, Warp's memory and every kind of recipe go through a file, and their taps change nothing.
 #[test]
 fn every_pipeline_replays_with_all_its_taps() {
@@ -356,6 +376,14 @@ fn a_file_that_is_cut_short_or_damaged_never_passes_wrongly() {
     let report = attempt(&bytes).unwrap();
     assert!(report.passed() && report.ticks > 35, "{report:?}");
     assert_says(report.notes.join(" "), "2 of the file's chunks are damaged");
+
+    // Whatever becomes of a chunk's own length, those after it are found.
+    for filling in [0, 1, 0xff] {
+        let mut bytes = whole.clone();
+        bytes[chunks[4].chunk_start_offset as usize..][..40].fill(filling);
+        let report = attempt(&bytes).unwrap();
+        assert!(report.passed() && report.ticks > 90 && !report.notes.join(" ").contains("cut short"), "{report:?}");
+    }
 }
 
 #[test]

@@ -80,6 +80,17 @@ fn rotation_loses_no_tick_and_each_file_replays() {
 }
 
 #[test]
+fn a_channel_that_is_written_without_ticks_keeps_to_the_limits() {
+    let (folder, mut robot, mut random) = (TempDir::new().unwrap(), instance(&plain()), fastrand::Rng::with_seed(1));
+    robot.record(folder.path().join("run.mcap"), &RecordOptions::new().max_total_bytes(200_000)).unwrap();
+    let mut channel = robot.channel("noise", &["x"]).unwrap();
+    (0..15_000).for_each(|_| channel.write(&[random.f64()], None).unwrap());
+    robot.stop_recording().unwrap();
+    let sizes = Vec::from_iter(files(&folder).iter().map(|file| file.metadata().unwrap().len()));
+    assert!(sizes.len() > 1 && sizes.iter().sum::<u64>() <= 200_000, "{sizes:?}");
+}
+
+#[test]
 fn the_total_counts_earlier_runs_and_spares_what_is_no_recording() {
     let folder = TempDir::new().unwrap();
     let (path, options) = (folder.path().join("run.mcap"), RecordOptions::new().max_total_bytes(200_000));

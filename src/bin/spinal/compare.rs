@@ -165,7 +165,7 @@ fn next_tick(recording: &mut Recording) -> Result<Option<RecordedTick>> {
 pub fn main(arguments: &Arguments, output: Output) -> Result {
     let (mut a, mut b) = (Recording::open(&arguments.a)?, Recording::open(&arguments.b)?);
     let sides = [(a.inputs(), b.inputs()), (a.channels(), b.channels()), (a.outputs(), b.outputs())];
-    let (pairs, alone): (Vec<_>, Vec<_>) = sides.into_iter().map(|(a, b)| pair(a, b)).unzip();
+    let (pairs, notes): (Vec<_>, Vec<_>) = sides.into_iter().map(|(a, b)| pair(a, b)).unzip();
     if pairs.iter().all(Vec::is_empty) {
         return Err(Failure::input("the runs share no port; compare runs whose ports have the same names or kinds"));
     }
@@ -208,9 +208,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         return Err(Failure::input("the runs share no tick number; `spinal inspect` shows which ticks each has"));
     }
 
-    let mut notes = Vec::from_iter(
-        alone.concat().iter().map(|port| format!("'{port}' is not alike in both, and was not compared")),
-    );
+    let mut notes = notes.concat();
     for ((name, run), count) in [("A", &a), ("B", &b)].into_iter().zip(unpaired) {
         notes.extend((count > 0).then(|| format!("{count} ticks are only in {name}")));
         notes.extend(run.notes().iter().map(|note| format!("{name}: {note}")));

@@ -1,6 +1,6 @@
 //! Pairs the ports of two runs, and their elements, by name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use spinal::Port;
 
@@ -41,7 +41,7 @@ impl Pair {
     }
 }
 
-/// Also returns the names of the ports that have no partner.
+/// Also returns notes on what has no partner.
 pub fn pair(a: &[Port], b: &[Port]) -> (Vec<Pair>, Vec<String>) {
     let (mut pairs, mut alone) = (Vec::new(), Vec::new());
     for (ours, port) in a.iter().enumerate() {
@@ -60,13 +60,21 @@ pub fn pair(a: &[Port], b: &[Port]) -> (Vec<Pair>, Vec<String>) {
         }
     }
     let is_paired = |at: usize| pairs.iter().any(|pair| pair.ports[1] == at);
-    alone.extend(
-        (0..b.len())
-            .filter(|&at| !is_paired(at) && !alone.contains(&b[at].name))
-            .map(|at| b[at].name.clone())
-            .collect::<Vec<_>>(),
-    );
-    (pairs, alone)
+    let others = Vec::from_iter((0..b.len()).filter(|&at| !is_paired(at) && !alone.contains(&b[at].name)));
+    alone.extend(others.into_iter().map(|at| b[at].name.clone()));
+    let mut notes =
+        Vec::from_iter(alone.iter().map(|port| format!("'{port}' is not alike in both, and was not compared")));
+    for pair in &pairs {
+        let names = [&pair.port, &b[pair.ports[1]]].into_iter().enumerate().flat_map(|(run, port)| {
+            let shared: HashSet<_> = pair.elements.iter().map(|both| both[run]).collect();
+            (0..port.element_count()).filter(move |at| !shared.contains(at)).map(|at| element_name(port, at))
+        });
+        let names = Vec::from_iter(names).join(", ");
+        notes.extend(
+            (!names.is_empty()).then(|| format!("these elements of '{}' are not in both: {names}", pair.port.name)),
+        );
+    }
+    (pairs, notes)
 }
 
 /// By name where both have names, and else in order.

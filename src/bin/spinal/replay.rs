@@ -105,7 +105,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
     let recording = Recording::open(&arguments.trace)?;
     let options = arguments.tap.iter().fold(arguments.loading.options(), |options, tap| options.tap(tap));
     let pipeline = options.load(&arguments.loading.path)?;
-    let (pairs, _) = pair(pipeline.outputs(), recording.outputs());
+    let (pairs, unpaired) = pair(pipeline.outputs(), recording.outputs());
     let mut departures =
         Vec::from_iter(pairs.into_iter().map(|pair| Departure { pair, max_difference: 0.0, first: None }));
     let mut taps = Vec::from_iter(pipeline.taps().iter().map(|port| Tap { port, tick: None, elements: Vec::new() }));
@@ -132,7 +132,7 @@ pub fn main(arguments: &Arguments, output: Output) -> Result {
         show(replay.recording().progress());
     }
     drop(show);
-    let notes = replay.finish()?;
+    let notes = [replay.finish()?, unpaired].concat();
     match (last, arguments.at) {
         (None, _) => return Err(Failure::input(format!("{} holds no tick", arguments.trace.display()))),
         (Some(last), Some(at)) if last != at => {

@@ -87,10 +87,7 @@ impl BlackBox {
     }
 
     fn keep(&mut self, item: Item) {
-        let (bytes, sequence, has_state) = match &item {
-            Item::Record(record) => (record.bytes.len(), record.header.sequence, record.kind.has_state()),
-            Item::Sample(sample) => (sample.values.len(), sample.sequence, false),
-        };
+        let (bytes, sequence, has_state) = (item.bytes(), item.sequence(), item.has_state());
         // With no snapshots to cut at, the past must still be dropped.
         if has_state || self.stretches.back().is_none_or(|last| last.bytes > MOST_BYTES / 2) {
             let (start, wall_time, items) = (self.now, SystemTime::now(), Vec::new());

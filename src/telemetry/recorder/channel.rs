@@ -107,7 +107,7 @@ impl Channel {
         let parts = [bytemuck::bytes_of(&prefix), bytemuck::cast_slice(values)];
         let needed = parts[0].len() + parts[1].len();
         while self.queue.slots() < needed {
-            let waits = self.shared.is_blocking && !self.queue.is_abandoned();
+            let waits = self.shared.is_blocking && self.shared.is_in_own_process() && !self.queue.is_abandoned();
             require!(waits, self.message, Busy, "the channel's queue is full, so these values were dropped");
             std::thread::sleep(super::WAIT);
         }

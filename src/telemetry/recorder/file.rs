@@ -41,7 +41,7 @@ pub(super) struct McapFile {
     topics: HashMap<String, u16>,
     next_sequence: u64,
     time_ns: i64,
-    has_ticks: bool,
+    items: u64,
     /// The bytes on the disk, those of the open chunk before compression, and those that the summary will take.
     file_bytes: u64,
     chunk_bytes: u64,
@@ -66,7 +66,7 @@ impl McapFile {
             topics: HashMap::new(),
             next_sequence: first_sequence,
             time_ns: 0,
-            has_ticks: false,
+            items: 0,
             file_bytes: 0,
             chunk_bytes: 0,
             summary_bytes: 1024,
@@ -117,8 +117,8 @@ impl McapFile {
         self.chunk_bytes
     }
 
-    pub fn has_ticks(&self) -> bool {
-        self.has_ticks
+    pub fn items(&self) -> u64 {
+        self.items
     }
 
     /// All messages of a record have its sequence number and its time. `measured_ns` is their publish time.
@@ -135,6 +135,7 @@ impl McapFile {
     }
 
     pub fn write(&mut self, item: &Item) -> io::Result<()> {
+        self.items += 1;
         match item {
             Item::Record(record) => self.write_record(record),
             Item::Sample(sample) => self.write_sample(sample),
@@ -209,7 +210,6 @@ impl McapFile {
             "skipped_periods": overruns.skipped_periods,
         });
         self.publish_json("/timing", sequence, &timing)?;
-        self.has_ticks = true;
 
         let mut ages = ages.chunks_exact(size_of::<i64>()).map(bytemuck::pod_read_unaligned::<i64>);
         let mut rest = &mut ports[size_of::<Tick>()..];

@@ -73,7 +73,15 @@ struct Shared {
     /// The writer asks for one where a file or a black box is to begin.
     wants_snapshot: AtomicBool,
     is_blocking: bool,
+    /// A forked child has no writer.
+    process: u32,
     channels: Mutex<Channels>,
+}
+
+impl Shared {
+    fn is_in_own_process(&self) -> bool {
+        self.process == std::process::id()
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -107,14 +115,14 @@ pub(crate) struct RecorderHandle {
     shared: Arc<Shared>,
     writer: Mutex<Option<Thread<io::Result<()>>>>,
     unparker: Unparker,
-    process: u32,
 }
 
 impl Recorder {
     /// The queue must hold at least `least` bytes.
     pub fn start(path: &Path, options: &RecordOptions, least: usize, contents: Contents) -> Result<Self> {
         let (queue, records) = ring(options.check(least)? + FAULT_RESERVE);
-        let shared = Arc::new(Shared { is_blocking: options.is_blocking, ..Shared::default() });
+        let shared =
+            Arc::new(Shared { is_blocking: options.is_blocking, process: std::process::id(), ..Shared::default() });
         let (name, parker) = (path.display().to_string(), Parker::new());
         let mut series = Series::new(path, options, contents, Arc::clone(&shared))?;
         if options.black_box.is_none() {
@@ -128,7 +136,7 @@ impl Recorder {
         let (writer, unparker) =
             (Writer::new(records, series, options, Arc::clone(&shared)), parker.unparker().clone());
         let writer = Mutex::new(Some(Thread::spawn(THREAD, move || writer.run(&parker))?));
-        let handle = Arc::new(RecorderHandle { name, shared, writer, unparker, process: std::process::id() });
+        let handle = Arc::new(RecorderHandle { name, shared, writer, unparker });
         Ok(Self { queue, handle })
     }
 
@@ -163,7 +171,7 @@ impl Recorder {
 
     #[cold]
     fn wait_for(&self, bytes: usize) -> bool {
-        let may_come = bytes <= self.queue.buffer().capacity() && self.handle.is_in_own_process();
+        let may_come = bytes <= self.queue.buffer().capacity() && self.handle.shared.is_in_own_process();
         while may_come && self.queue.slots() < bytes && !self.queue.is_abandoned() {
             self.handle.unparker.unpark();
             std::thread::sleep(WAIT);
@@ -208,8 +216,10 @@ impl RecorderHandle {
         self.shared.is_closed.load(Ordering::Relaxed)
     }
 
-    fn is_in_own_process(&self) -> bool {
-        self.process == std::process::id()
+    /// Takes no more records. [`RecorderHandle::finish`] must follow.
+    pub fn close(&self) {
+        // Release: the writer that sees this also sees every record.
+        self.shared.is_closed.store(true, Ordering::Release);
     }
 
     pub fn channel(&self, name: &str, elements: &[impl AsRef<str>]) -> Result<Channel> {
@@ -218,12 +228,11 @@ impl RecorderHandle {
 
     /// Writes what is queued, and closes the file.
     pub fn finish(&self) -> Result<RecordingStatistics> {
-        // Release: the writer that sees this also sees every record.
-        self.shared.is_closed.store(true, Ordering::Release);
+        self.close();
         let mut place = lock(&self.writer);
         if let Some(writer) = place.take() {
             // The parent's thread may have held the lock that this takes.
-            if self.is_in_own_process() {
+            if self.shared.is_in_own_process() {
                 self.unparker.unpark();
             }
             let result = writer.join()?;
@@ -236,7 +245,7 @@ impl RecorderHandle {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        if !self.handle.is_closed() && self.handle.is_in_own_process() {
+        if !self.handle.is_closed() && self.handle.shared.is_in_own_process() {
             match self.handle.finish() {
                 Err(error) => log::error!("{error}"),
                 Ok(RecordingStatistics { dropped: dropped @ 1.., .. }) => {

@@ -85,17 +85,18 @@ impl Series {
     }
 
     pub fn write(&mut self, item: &Item) {
+        let (size, limit) = (self.file.as_ref().map_or(0, McapFile::size), self.max_file_bytes);
+        let is_full = size.saturating_add(2 * item.bytes() as u64) > limit;
+        // A file that starts with a snapshot can be replayed from its first tick.
+        let ends_here = is_full || (self.is_nearly_full && item.has_state());
+        // However large a snapshot is, a tick follows it in its file.
+        if ends_here && self.file.as_ref().is_some_and(|file| file.items() > 1) {
+            self.end(item.sequence());
+            self.begin(item.sequence(), SystemTime::now());
+        } else if size > limit / 4 * 3 && !std::mem::replace(&mut self.is_nearly_full, true) {
+            self.shared.wants_snapshot.store(true, Ordering::Relaxed);
+        }
         if let Item::Record(record) = item {
-            // A file that starts with a snapshot can be replayed from its first tick.
-            let (size, limit) = (self.file.as_ref().map_or(0, McapFile::size), self.max_file_bytes);
-            let is_full = size.saturating_add(2 * record.bytes.len() as u64) > limit;
-            let ends_here = is_full || (self.is_nearly_full && record.kind.has_state());
-            if ends_here && self.file.as_ref().is_some_and(McapFile::has_ticks) {
-                self.end(record.header.sequence);
-                self.begin(record.header.sequence, SystemTime::now());
-            } else if size > limit / 4 * 3 && !std::mem::replace(&mut self.is_nearly_full, true) {
-                self.shared.wants_snapshot.store(true, Ordering::Relaxed);
-            }
             self.pending += 1;
             self.has_unsynced_fault |= record.kind == Kind::Fault;
         }

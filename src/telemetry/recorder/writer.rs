@@ -23,6 +23,27 @@ pub(super) enum Item {
     Sample(Sample),
 }
 
+impl Item {
+    /// A sample has that of the record which follows it.
+    pub fn sequence(&self) -> u64 {
+        match self {
+            Self::Record(record) => record.header.sequence,
+            Self::Sample(sample) => sample.sequence,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Record(record) => record.bytes.len(),
+            Self::Sample(sample) => sample.values.len(),
+        }
+    }
+
+    pub fn has_state(&self) -> bool {
+        matches!(self, Self::Record(record) if record.kind.has_state())
+    }
+}
+
 /// One that this process made, and which is therefore whole.
 pub(super) struct Record {
     pub header: Header,

@@ -43,7 +43,8 @@ pub struct Replay {
     /// Whether the last record was a good tick, after which a snapshot tells nothing new.
     is_in_step: bool,
     mode: Option<usize>,
-    has_begun: bool,
+    /// At the start and after a gap, until a record with a state comes.
+    needs_state: bool,
     /// For the recording's channels, and then for the taps.
     channels: Vec<Option<Channel>>,
     notes: Vec<String>,
@@ -101,7 +102,7 @@ impl Replay {
             is_own: false,
             is_in_step: false,
             mode: None,
-            has_begun: false,
+            needs_state: true,
             channels: Vec::new(),
             recording,
             feeds,
@@ -151,7 +152,7 @@ impl Replay {
         let _mode = StandardMode::enter();
         while let Some(record) = self.recording.records.next()? {
             self.instance.set_time(Some(record.header.time_ns));
-            self.is_in_step &= record.lost == 0;
+            self.needs_state |= record.lost > 0;
             match record.kind {
                 Kind::Tick => return self.tick(&record).map(Some),
                 kind if kind.has_state() => self.change(&record)?,
@@ -161,25 +162,32 @@ impl Replay {
         Ok(None)
     }
 
+    /// Under other guards, the recorded states hold faults that this run need not have.
+    fn follows_states(&self) -> bool {
+        self.is_own && self.takes_guards
+    }
+
     fn change(&mut self, record: &Record) -> Result<()> {
         let (change, guards, snapshot) = record.change()?;
-        let (pipeline, is_first) = (self.instance.pipeline().clone(), !std::mem::replace(&mut self.has_begun, true));
+        let pipeline = self.instance.pipeline().clone();
+        let (needs_state, was_in_step) = (std::mem::take(&mut self.needs_state), std::mem::take(&mut self.is_in_step));
         self.is_own = change.fingerprint == pipeline.fingerprint();
         // A recipe with other scales has the same fingerprint, and routine snapshots must not undo what it does.
-        if std::mem::take(&mut self.is_in_step) && record.kind == Kind::Snapshot {
+        if record.kind == Kind::Snapshot && !needs_state && (was_in_step || !self.follows_states()) {
             return Ok(());
         }
         let guards_fit = self.takes_guards && (self.is_own || self.have_same_ports);
         let guards = guards_fit.then(|| ActiveGuards::from_json(guards, &pipeline)).transpose()?;
-        if self.is_own && self.instance.replay_change(record.kind, guards.clone(), Some(snapshot)).is_ok() {
+        let takes_state = self.follows_states() || (self.is_own && (needs_state || record.kind == Kind::Restore));
+        if takes_state && self.instance.replay_change(record.kind, guards.clone(), Some(snapshot)).is_ok() {
             return Ok(());
         }
 
         self.instance.set_ticks(change.tick);
-        if is_first && change.tick > 0 || record.kind == Kind::Restore {
+        if (needs_state && change.tick > 0) || record.kind == Kind::Restore {
             self.note("the recorded state is another pipeline's, so this one went on from its own");
         }
-        if is_first || record.kind.shows_guards() {
+        if needs_state || record.kind.shows_guards() {
             self.instance.replay_change(record.kind, guards, None)?;
         }
         match record.kind {
@@ -190,8 +198,11 @@ impl Replay {
             _ => {}
         }
         let mode = record.header.mode().and_then(|mode| self.recording.modes().get(mode));
-        if let Some(mode) =
-            pipeline.modes().iter().position(|own| Some(own) == mode).filter(|_| is_first || record.kind == Kind::Mode)
+        if let Some(mode) = pipeline
+            .modes()
+            .iter()
+            .position(|own| Some(own) == mode)
+            .filter(|_| needs_state || record.kind == Kind::Mode)
         {
             self.instance.enter_mode(mode);
             self.instance.record_change(Kind::Mode);
@@ -200,6 +211,11 @@ impl Replay {
     }
 
     fn tick(&mut self, record: &Record) -> Result<ReplayedTick> {
+        if self.needs_state {
+            self.note(
+                "some ticks come before the next snapshot, at the start or after a gap, and ran from another state",
+            );
+        }
         let (pipeline, description) = (self.instance.pipeline().clone(), &self.recording.records.description);
         let recorded = RecordedTick::new(record, description, &self.recording.packings)?;
         let parts = match (description.has_labels, self.is_own) {
@@ -220,8 +236,11 @@ impl Replay {
         let mut tick = parts.tick;
         if !self.is_own {
             let input = feeds.iter().position(|feed| feed.recorded as i32 == tick.imposed_port);
-            (tick.imposed_port, tick.has_outputs) =
-                (input.map_or(-1, |it| it as i32), tick.has_outputs | u16::from(tick.status != 0));
+            tick.imposed_port = input.map_or(-1, |input| input as i32);
+        }
+        if !self.follows_states() && tick.status != 0 {
+            // This run's tick may succeed, and nothing then holds its outputs back.
+            tick.has_outputs = 1;
         }
         let pace = parts.pace.unwrap_or(Pace::stepped(tick.period_ns, tick.period_ns));
         self.instance.set_ticks(tick.number);
