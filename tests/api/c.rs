@@ -174,7 +174,7 @@ fn the_examples_build_with_cmake_and_run() {
             .arg(&folder)
             .args([&libraries, &format!("-DCMAKE_EXE_LINKER_FLAGS=-Wl,-S {OWN_PATH_FIRST}")]),
     );
-    succeed(make.arg("--build").arg(&folder));
+    succeed(make.arg("--build").arg(&folder).arg("--parallel=2"));
     for (example, pipeline, count, expected) in [
         ("minimal", "tiny", "", "action: "),
         ("controller", "warp_robot", "50", "50 ticks"),

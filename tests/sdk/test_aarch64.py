@@ -29,15 +29,18 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the cros
 
 
 @pytest.fixture(scope="module")
-def arm(tmp_path_factory):
+def arm(request, tmp_path_factory):
     rust = TARGET / "rust-msrv/bin"
     if not (rust / "cargo").exists():
         skip("there is no Rust for aarch64; install micromamba, and run scripts/setup --all")
     folder = tmp_path_factory.mktemp("aarch64")
     options = {"SPINAL_CARGO": rust / "cargo", "SPINAL_CARGO_TARGET_DIR": TARGET / "aarch64/cargo"}
     environment = {"RUSTC": rust / "rustc"}
-    build = cmake(ROOT, folder / "build", env=environment, CMAKE_TOOLCHAIN_FILE=TOOLCHAIN, **options)
-    return install_and_move(build, folder)
+    # Each build spends minutes on one core, so the native one is made meanwhile.
+    with ThreadPoolExecutor() as pool:
+        build = pool.submit(cmake, ROOT, folder / "build", env=environment, CMAKE_TOOLCHAIN_FILE=TOOLCHAIN, **options)
+        request.getfixturevalue("build")
+    return install_and_move(build.result(), folder)
 
 
 def test_the_libraries_are_small_and_export_only_the_abi(arm):
