@@ -20,6 +20,8 @@ Controller::Controller(Settings settings)
       sensors_(pipeline_, loop_, settings_),
       drives_(pipeline_, loop_, settings_),
       observer_(spinal::Reader::create(loop_).or_throw()) {
+    // Only now, since the drives trip the loop to learn its safe values, and that is no fault of the robot.
+    start_recording(loop_, settings_);
     loop_.collect().or_throw();
     loop_.start().or_throw();
 }

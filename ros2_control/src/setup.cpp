@@ -86,13 +86,6 @@ spinal::Pipeline load(Settings &settings) {
 spinal::Loop create_loop(const spinal::Pipeline &pipeline, const Settings &settings) {
     spinal::Instance instance = spinal::Instance::create(pipeline).or_throw();
     instance.set_guards(create_guards(pipeline, settings)).or_throw();
-    if (!settings.record.empty()) {
-        spinal::RecordOptions recording;
-        recording.black_box_ns = nanoseconds(settings.black_box);
-        recording.max_file_bytes = std::llround(settings.max_file_mib * (1 << 20));
-        recording.max_total_bytes = std::llround(settings.max_total_mib * (1 << 20));
-        instance.record(settings.record, recording).or_throw();
-    }
 
     const std::vector<uint32_t> cpus(settings.cpus.begin(), settings.cpus.end());
     spinal::LoopOptions options;
@@ -103,6 +96,15 @@ spinal::Loop create_loop(const spinal::Pipeline &pipeline, const Settings &setti
     options.cpus = cpus.data();
     options.cpu_count = cpus.size();
     return spinal::Loop::create(std::move(instance), options).or_throw();
+}
+
+void start_recording(spinal::Loop &loop, const Settings &settings) {
+    if (settings.record.empty()) return;
+    spinal::RecordOptions options;
+    options.black_box_ns = nanoseconds(settings.black_box);
+    options.max_file_bytes = std::llround(settings.max_file_mib * (1 << 20));
+    options.max_total_bytes = std::llround(settings.max_total_mib * (1 << 20));
+    loop.record(settings.record, options).or_throw();
 }
 
 }  // namespace spinal_controller

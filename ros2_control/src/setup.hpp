@@ -10,6 +10,7 @@ spinal::Pipeline load(Settings &settings);
 
 // It has the file's guards and the controller's own, and has not started.
 spinal::Loop create_loop(const spinal::Pipeline &pipeline, const Settings &settings);
+void start_recording(spinal::Loop &loop, const Settings &settings);
 
 int64_t nanoseconds(double seconds);
 
