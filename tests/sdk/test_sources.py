@@ -19,7 +19,8 @@ def cargo(tmp_path_factory):
     script = tmp_path_factory.mktemp("cargo") / "cargo"
     settings = ['profile.dev.package."*".opt-level=0', "profile.dev.debug=false"]
     options = " ".join(f"--config '{setting}'" for setting in settings)
-    script.write_text(f'#!/bin/sh\nCARGO_INCREMENTAL=0 exec cargo "$@" {options}\n')
+    # An install from git does not read the checkout's flags, and with other flags would share nothing.
+    script.write_text(f'#!/bin/sh\nRUSTFLAGS= CARGO_INCREMENTAL=0 exec cargo "$@" {options}\n')
     script.chmod(0o755)
     return script
 
