@@ -109,7 +109,9 @@ impl Loop {
         Self::from_place(&mut Some(instance), options, Box::new(callbacks))
     }
 
-    /// [`Loop::with_callbacks`], which leaves the instance with the caller if it fails.
+    /// [`Loop::with_callbacks`], which leaves the instance with the caller if it fails. It serves the C and
+    /// Python bindings, and is no part of the API.
+    #[doc(hidden)]
     pub fn from_place(
         place: &mut Option<Instance>,
         options: &LoopOptions,

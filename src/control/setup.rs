@@ -163,7 +163,9 @@ impl Loop {
         self.swap_from(&mut Some(instance))
     }
 
-    /// [`Loop::swap`], which leaves the instance with the caller if it fails.
+    /// [`Loop::swap`], which leaves the instance with the caller if it fails. It serves the C and Python bindings,
+    /// and is no part of the API.
+    #[doc(hidden)]
     pub fn swap_from(&self, place: &mut Option<Instance>) -> Result<Ticket> {
         let Some(instance) = place.as_ref() else { bail!(InvalidArgument, "there is no instance to swap in") };
         ensure_same_ports(self.pipeline(), instance.pipeline()).at("the instance's ports are not the loop's")?;
