@@ -158,14 +158,12 @@ impl Instance {
 
     /// Records a fault, or the first of a run of skipped ticks, with the instance's message.
     pub(super) fn record_refusal(&mut self, kind: Kind, Fault { tick, cause, .. }: Fault) {
-        let Some(stamp) = self.recording.as_ref().is_some_and(|it| it.has_started).then(|| self.stamp()) else {
-            return;
-        };
-        let Some(recording) = &mut self.recording else { return };
+        let Some(mut recording) = self.recording.take_if(|recording| recording.has_started) else { return };
         let note = Note { tick, cause: cause as i32, name_bytes: cause.name().len() as u32 };
         let parts = [bytemuck::bytes_of(&note), cause.name().as_bytes(), self.message.as_str().as_bytes()];
         let bytes = parts.iter().map(|part| part.len()).sum();
-        recording.has_gap |= !recording.recorder.push(kind, stamp, bytes, |put| parts.into_iter().for_each(put));
+        recording.has_gap |= !recording.recorder.push(kind, self.stamp(), bytes, |put| parts.into_iter().for_each(put));
+        self.recording = Some(recording);
     }
 
     /// Takes on the guards and the state that another recording holds, and records that as the event which it was.

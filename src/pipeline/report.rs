@@ -161,7 +161,7 @@ impl Pipeline {
             ("simd", text("simd")),
             ("weights", format!("{:?}", self.0.weights).to_lowercase()),
             ("pipeline", self.0.name.clone()),
-            ("fingerprint", self.fingerprint().iter().map(|byte| format!("{byte:02x}")).collect()),
+            ("fingerprint", self.fingerprint_text()),
             ("frequency_hz", report["frequency_hz"].to_string()),
             ("inputs", report["inputs"].to_string()),
             ("outputs", report["outputs"].to_string()),

@@ -198,11 +198,8 @@ impl Replay {
             _ => {}
         }
         let mode = record.header.mode().and_then(|mode| self.recording.modes().get(mode));
-        if let Some(mode) = pipeline
-            .modes()
-            .iter()
-            .position(|own| Some(own) == mode)
-            .filter(|_| needs_state || record.kind == Kind::Mode)
+        if (needs_state || record.kind == Kind::Mode)
+            && let Some(mode) = pipeline.modes().iter().position(|own| Some(own) == mode)
         {
             self.instance.enter_mode(mode);
             self.instance.record_change(Kind::Mode);

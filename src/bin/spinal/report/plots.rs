@@ -69,7 +69,6 @@ type Source = Box<dyn FnMut(&RecordedTick) -> Option<f64>>;
 pub struct Plots {
     plots: IndexMap<(Section, String), Vec<Line>>,
     sources: Vec<Source>,
-    channel_count: usize,
     /// The series of the base's tilt, unless the order of its components is unknown.
     pub tilt: Option<usize>,
     /// What had to be assumed.
@@ -100,19 +99,11 @@ impl Plots {
                 None => others.push(place),
             }
         }
-        plots.add_new_channels(recording);
+        (0..recording.channels().len()).for_each(|index| plots.add_port(Side::Channel, recording.channels(), index));
         // The small ones first, since they are the ones that are read element by element.
         others.sort_by_key(|&(_, ports, index)| ports[index].element_count() > LINES_IN_A_PLOT);
         others.into_iter().for_each(|(side, ports, index)| plots.add_port(side, ports, index));
         plots
-    }
-
-    /// A channel may be made at any time during a recording.
-    pub fn add_new_channels(&mut self, recording: &Recording) {
-        let channels = recording.channels();
-        for index in std::mem::replace(&mut self.channel_count, channels.len())..channels.len() {
-            self.add_port(Side::Channel, channels, index);
-        }
     }
 
     /// A value for each series.

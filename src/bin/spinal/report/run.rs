@@ -183,7 +183,6 @@ impl Run {
         let mut notes = Vec::new();
         while let Some(entry) = recording.next() {
             show(recording.progress());
-            pass.plots.add_new_channels(&recording);
             match entry {
                 Ok(Entry::Tick(tick)) => pass.add_tick(&tick),
                 Ok(Entry::Event(event)) => pass.add_event(event),
